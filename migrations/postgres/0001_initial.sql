@@ -1,0 +1,102 @@
+-- Times are milliseconds since the Unix epoch, and flags are 0 or 1. Columns are BIGINT or TEXT,
+-- the types that one query can read from both SQLite and PostgreSQL.
+
+-- Which keys this database's sealed values belong to. The keys themselves are never stored.
+CREATE TABLE key_fingerprints (
+    fingerprint TEXT PRIMARY KEY
+);
+
+CREATE TABLE users (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    email TEXT,
+    password_hash TEXT,
+    group_names TEXT NOT NULL, -- a JSON array
+    claims TEXT NOT NULL, -- a JSON object
+    admin BIGINT NOT NULL,
+    disabled BIGINT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX users_by_email ON users (email);
+
+-- Browsers that are signed in, by the SHA-256 of their cookie.
+CREATE TABLE signins (
+    digest TEXT PRIMARY KEY,
+    user_id TEXT NOT NULL REFERENCES users (id) ON DELETE CASCADE,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX signins_by_user ON signins (user_id);
+
+-- Registered clients, and the last good copy of each metadata document that someone consented to.
+CREATE TABLE clients (
+    id TEXT PRIMARY KEY,
+    metadata TEXT NOT NULL, -- JSON
+    management_digest TEXT,
+    created_at BIGINT NOT NULL,
+    used_at BIGINT
+);
+CREATE INDEX unused_clients ON clients (created_at) WHERE used_at IS NULL;
+
+CREATE TABLE grants (
+    id TEXT PRIMARY KEY,
+    user_id TEXT NOT NULL REFERENCES users (id) ON DELETE CASCADE,
+    client_id TEXT NOT NULL,
+    server TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    generation BIGINT NOT NULL,
+    superseded TEXT NOT NULL, -- a JSON array of times
+    created_at BIGINT NOT NULL,
+    refreshed_at BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    ended BIGINT NOT NULL
+);
+CREATE INDEX grants_by_user ON grants (user_id);
+CREATE INDEX grants_by_client ON grants (client_id);
+
+-- Values that work once, such as the `jti` of a client assertion.
+CREATE TABLE used_once (
+    digest TEXT PRIMARY KEY,
+    expires_at BIGINT NOT NULL
+);
+
+-- A security change takes the next number from this one row, so the numbers commit in order.
+CREATE TABLE change_counter (
+    latest BIGINT NOT NULL
+);
+INSERT INTO change_counter (latest) VALUES (0);
+
+CREATE TABLE changes (
+    number BIGINT PRIMARY KEY,
+    subject TEXT NOT NULL, -- JSON
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE quotas (
+    account TEXT NOT NULL,
+    expires_at BIGINT NOT NULL, -- the end of the period
+    leased BIGINT NOT NULL,
+    PRIMARY KEY (account, expires_at)
+);
+
+-- Who started each of a server's tasks, and by which call.
+CREATE TABLE tasks (
+    digest TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    origin TEXT NOT NULL, -- JSON
+    expires_at BIGINT NOT NULL
+);
+
+-- The audit trail, in blocks of JSON lines. `terms` lists a CRC-32 of each value that a query can
+-- filter on, and comes before `events` so that a search need not read them.
+CREATE TABLE audit_blocks (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    class BIGINT NOT NULL,
+    first_at BIGINT NOT NULL,
+    last_at BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    exported BIGINT NOT NULL,
+    terms TEXT NOT NULL,
+    events TEXT NOT NULL
+);
+CREATE INDEX audit_blocks_by_class ON audit_blocks (class, id, size);
+CREATE INDEX unexported_audit_blocks ON audit_blocks (id) WHERE exported = 0;

@@ -1,0 +1,146 @@
+//! From `mcpgate.toml` to valid types. A key that is unknown, or that can never take effect, is an
+//! error that names its line.
+
+mod client;
+mod file;
+mod policy;
+mod sections;
+mod server;
+mod site;
+mod source;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+use toml::Spanned;
+
+pub use client::Client;
+pub use policy::{Allowance, Clause, Limit, Mode, Per, Rule};
+pub use sections::{Audit, Cimd, Expectation, Outbound, Registration, Scope, Test, Tls, Tokens};
+pub use server::{AuthKind, Server};
+pub use site::{Site, is_loopback};
+pub use source::{ConfigError, Place, Source, did_you_mean};
+pub use values::{Budget, Period, SecretSource};
+
+const MAX_FILE_SIZE: u64 = 8 << 20;
+
+/// What the command line says in place of the file.
+#[derive(Debug, Default)]
+pub struct Overrides {
+    pub data_dir: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub public_url: Option<Site>,
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub source: Source,
+    pub site: Site,
+    site_follows_listener: bool,
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    pub database: Option<Spanned<SecretSource>>,
+    pub secret_keys: Vec<Spanned<SecretSource>>,
+    pub trusted_proxies: Vec<IpNet>,
+    pub allowed_origins: Vec<String>,
+    default_server: Option<String>,
+    pub workers: Option<usize>,
+    pub tls: Option<Tls>,
+    pub outbound: Outbound,
+    pub tokens: Tokens,
+    pub cimd: Cimd,
+    pub registration: Registration,
+    pub audit: Audit,
+    pub clients: BTreeMap<String, Client>,
+    pub scopes: BTreeMap<String, Scope>,
+    pub servers: Vec<Arc<Server>>,
+    pub tests: Vec<(Place, Test)>,
+}
+
+impl Config {
+    pub fn load(path: &Path, overrides: Overrides) -> Result<Self, ConfigError> {
+        let fail = |message: String| Source::file(path, "").whole().error(message);
+        if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE_SIZE) {
+            return Err(fail("a config file is at most 8 MiB".into()));
+        }
+        let text = fs::read_to_string(path).map_err(|error| fail(error.to_string()))?;
+        Self::parse(Source::file(path, &text), &text, overrides)
+    }
+
+    pub fn parse(source: Source, text: &str, overrides: Overrides) -> Result<Self, ConfigError> {
+        source.parse::<file::File>(text)?.validate(source, overrides)
+    }
+
+    pub fn schema() -> schemars::Schema {
+        schemars::schema_for!(file::File)
+    }
+
+    /// Takes note of the port that the system chose for `listen`.
+    pub fn bound_to(&mut self, address: SocketAddr) {
+        self.listen = address;
+        if self.site_follows_listener
+            && let Ok(site) = Site::at(address, self.tls.is_some())
+        {
+            self.site = site;
+        }
+    }
+
+    pub fn server(&self, name: &str) -> Option<&Arc<Server>> {
+        self.servers.iter().find(|server| server.name == name)
+    }
+
+    /// The server that is meant when none is named.
+    pub fn default_server(&self) -> Option<&Arc<Server>> {
+        match (&self.default_server, &self.servers[..]) {
+            (Some(name), _) => self.server(name),
+            (None, [only]) => Some(only),
+            (None, _) => None,
+        }
+    }
+
+    /// The server at `path`, with or without one trailing slash.
+    pub fn server_at(&self, path: &str) -> Option<&Arc<Server>> {
+        let path = path.strip_suffix('/').unwrap_or(path);
+        self.servers.iter().find(|server| server.path == path)
+    }
+
+    /// The server that an RFC 8707 `resource` means. The bare origin means the only one.
+    pub fn server_for_resource(&self, resource: &str) -> Option<&Arc<Server>> {
+        match (self.site.path_of(resource)?.as_str(), &self.servers[..]) {
+            ("/", [only]) => Some(only),
+            (path, _) => self.server_at(path),
+        }
+    }
+
+    /// Whether the server's `clients` and the client's `servers` both let the two meet.
+    pub fn pairs(&self, client_id: &str, server: &Server) -> bool {
+        let listed = self.clients.get(client_id).and_then(|client| client.servers.as_ref());
+        server.accepts_client(client_id) && listed.is_none_or(|names| names.contains(&server.name))
+    }
+
+    /// Settings that work, but probably not as their author hopes.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.tokens.access_ttl.get().as_secs() < 600 {
+            warnings.push("`tokens.access_ttl` is under 10 minutes, so some clients refresh before every call".into());
+        }
+        if !self.site.is_loopback && self.tls.is_none() && self.trusted_proxies.is_empty() {
+            warnings.push(
+                "`public_url` is https, but there is no `[tls]`; name the proxy in `trusted_proxies`, \
+                 or all callers share its address"
+                    .into(),
+            );
+        }
+        warnings
+    }
+}
+
+#[cfg(test)]
+mod tests;

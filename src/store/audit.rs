@@ -1,0 +1,126 @@
+use sqlx::{QueryBuilder, Row, any::AnyRow};
+
+use super::{Result, Store};
+use crate::model::Time;
+
+const PAGE: i64 = 64;
+
+/// Events that were written together.
+#[derive(Debug)]
+pub struct Block {
+    /// Each class has its own share of the trail's size.
+    pub class: i64,
+    pub first_at: Time,
+    pub last_at: Time,
+    /// Words without `%` or `_`, each followed by a space.
+    pub terms: String,
+    /// JSON lines.
+    pub events: String,
+}
+
+#[derive(Debug)]
+pub struct StoredBlock {
+    pub id: i64,
+    pub last_at: Time,
+    pub events: String,
+}
+
+/// Blocks that have all the `terms` and may hold an event from `since` to `until`.
+#[derive(Debug)]
+pub struct BlockSearch {
+    pub terms: Vec<String>,
+    pub since: Time,
+    pub until: Time,
+    /// Exclusive bounds on the id.
+    pub after: i64,
+    pub before: i64,
+    pub newest_first: bool,
+}
+
+impl Store {
+    pub async fn add_audit_blocks(&self, blocks: &[Block], exported: bool) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        for block in blocks {
+            sqlx::query(
+                "INSERT INTO audit_blocks (class, first_at, last_at, size, exported, terms, events)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            )
+            .bind(block.class)
+            .bind(block.first_at)
+            .bind(block.last_at)
+            .bind((block.terms.len() + block.events.len()) as i64)
+            .bind(i64::from(exported))
+            .bind(&block.terms)
+            .bind(&block.events)
+            .execute(&mut *transaction)
+            .await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// One page of the blocks that fit.
+    pub async fn audit_blocks(&self, search: &BlockSearch) -> Result<Vec<StoredBlock>> {
+        let mut sql = QueryBuilder::<sqlx::Any>::new(
+            "SELECT id, last_at, events FROM audit_blocks
+             WHERE id > $1 AND id < $2 AND last_at >= $3 AND first_at <= $4",
+        );
+        for position in 0..search.terms.len() {
+            sql.push(format_args!(" AND terms LIKE ${}", position + 6));
+        }
+        sql.push(if search.newest_first { " ORDER BY id DESC LIMIT $5" } else { " ORDER BY id LIMIT $5" });
+        let query = sqlx::query(sql.into_sql())
+            .bind(search.after)
+            .bind(search.before)
+            .bind(search.since)
+            .bind(search.until)
+            .bind(PAGE);
+        let query = search.terms.iter().fold(query, |query, term| query.bind(format!("%{term} %")));
+        Ok(query.try_map(stored_block).fetch_all(&self.reader).await?)
+    }
+
+    pub async fn latest_audit_block(&self) -> Result<i64> {
+        let query = sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM audit_blocks");
+        Ok(query.fetch_one(&self.reader).await?)
+    }
+
+    pub async fn unexported_audit_blocks(&self) -> Result<Vec<StoredBlock>> {
+        let query = sqlx::query("SELECT id, last_at, events FROM audit_blocks WHERE exported = 0 ORDER BY id LIMIT $1");
+        Ok(query.bind(PAGE).try_map(stored_block).fetch_all(&self.reader).await?)
+    }
+
+    pub async fn mark_audit_block_exported(&self, id: i64) -> Result<()> {
+        let query = sqlx::query("UPDATE audit_blocks SET exported = 1 WHERE id = $1");
+        query.bind(id).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// Deletes a class's oldest blocks until it fits `max_size` and has none from before `oldest`.
+    pub async fn trim_audit(&self, class: i64, max_size: i64, oldest: Time) -> Result<()> {
+        let size: i64 =
+            sqlx::query_scalar("SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM audit_blocks WHERE class = $1")
+                .bind(class)
+                .fetch_one(&self.reader)
+                .await?;
+        let mut excess = size - max_size;
+        // A page at a time, so that other writers get their turn.
+        loop {
+            let page: Vec<(i64, i64, Time)> =
+                sqlx::query_as("SELECT id, size, last_at FROM audit_blocks WHERE class = $1 ORDER BY id LIMIT $2")
+                    .bind(class)
+                    .bind(PAGE)
+                    .fetch_all(&self.reader)
+                    .await?;
+            let doomed = page.iter().take_while(|(_, size, last_at)| {
+                excess -= size;
+                excess + size > 0 || *last_at < oldest
+            });
+            let Some((last, ..)) = doomed.last() else { return Ok(()) };
+            let query = sqlx::query("DELETE FROM audit_blocks WHERE class = $1 AND id <= $2");
+            query.bind(class).bind(last).execute(&self.writer).await?;
+        }
+    }
+}
+
+fn stored_block(row: AnyRow) -> sqlx::Result<StoredBlock> {
+    Ok(StoredBlock { id: row.try_get("id")?, last_at: row.try_get("last_at")?, events: row.try_get("events")? })
+}

@@ -1,0 +1,123 @@
+use sqlx::{Row, any::AnyRow};
+
+use super::{Columns, Result, Store, Subject, json};
+use crate::model::{Grant, Id, Scopes, Time};
+
+/// Grants that fit everything given.
+#[derive(Debug, Default)]
+pub struct GrantFilter<'a> {
+    pub user_id: Option<Id>,
+    pub client_id: Option<&'a str>,
+    pub server: Option<&'a str>,
+}
+
+impl Store {
+    /// Returns false if the user is disabled or gone, or holds `max_per_user` grants already.
+    pub async fn add_grant(&self, grant: &Grant, max_per_user: i64) -> Result<bool> {
+        let mut transaction = self.begin().await?;
+        // Locks the user, so that a concurrent `disable` either comes first or sees this grant.
+        let user = sqlx::query("UPDATE users SET disabled = 0 WHERE id = $1 AND disabled = 0")
+            .bind(grant.user_id.to_string())
+            .execute(&mut *transaction)
+            .await?;
+        let held: i64 =
+            sqlx::query_scalar("SELECT COUNT(*) FROM grants WHERE user_id = $1 AND ended = 0 AND expires_at > $2")
+                .bind(grant.user_id.to_string())
+                .bind(grant.created_at)
+                .fetch_one(&mut *transaction)
+                .await?;
+        if user.rows_affected() == 0 || held >= max_per_user {
+            return Ok(false);
+        }
+        sqlx::query(
+            "INSERT INTO grants (id, user_id, client_id, server, scope, generation, superseded,
+                 created_at, refreshed_at, expires_at, ended)
+             VALUES ($1, $2, $3, $4, $5, $6, '[]', $7, $7, $8, 0)",
+        )
+        .bind(grant.id.to_string())
+        .bind(grant.user_id.to_string())
+        .bind(&grant.client_id)
+        .bind(&grant.server)
+        .bind(grant.scope.to_string())
+        .bind(grant.generation)
+        .bind(grant.created_at)
+        .bind(grant.expires_at)
+        .execute(&mut *transaction)
+        .await?;
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    pub async fn grant(&self, id: Id) -> Result<Option<Grant>> {
+        let query = sqlx::query("SELECT * FROM grants WHERE id = $1").bind(id.to_string());
+        Ok(query.try_map(grant).fetch_optional(&self.reader).await?)
+    }
+
+    /// Stores a grant's next generation. Returns false if a rival or a revocation came first.
+    pub async fn advance_grant(&self, next: &Grant) -> Result<bool> {
+        let superseded: Vec<i64> = next.superseded.iter().map(|time| time.0).collect();
+        let updated = sqlx::query(
+            "UPDATE grants SET generation = $2, superseded = $3, refreshed_at = $4, expires_at = $5
+             WHERE id = $1 AND generation = $2 - 1 AND ended = 0",
+        )
+        .bind(next.id.to_string())
+        .bind(next.generation)
+        .bind(json(&superseded)?)
+        .bind(next.refreshed_at)
+        .bind(next.expires_at)
+        .execute(&self.writer)
+        .await?;
+        Ok(updated.rows_affected() == 1)
+    }
+
+    /// The live grants that fit `filter`, each with its user's name.
+    pub async fn live_grants(&self, filter: &GrantFilter<'_>, now: Time) -> Result<Vec<(Grant, String)>> {
+        let query = sqlx::query(
+            "SELECT grants.*, users.name FROM grants JOIN users ON users.id = user_id
+             WHERE ended = 0 AND expires_at > $1 AND ($2 IS NULL OR user_id = $2)
+                 AND ($3 IS NULL OR client_id = $3) AND ($4 IS NULL OR server = $4)
+             ORDER BY grants.created_at, grants.id",
+        )
+        .bind(now)
+        .bind(filter.user_id.map(|id| id.to_string()))
+        .bind(filter.client_id)
+        .bind(filter.server)
+        .try_map(|row: AnyRow| {
+            let name = row.try_get("name")?;
+            Ok((grant(row)?, name))
+        });
+        Ok(query.fetch_all(&self.reader).await?)
+    }
+
+    /// Ends these grants at once, and returns how many of them were not ended yet.
+    pub async fn end_grants(&self, ids: &[Id]) -> Result<u64> {
+        let mut transaction = self.begin().await?;
+        let mut ended = 0;
+        for id in ids {
+            let query = sqlx::query("UPDATE grants SET ended = 1 WHERE id = $1 AND ended = 0");
+            ended += query.bind(id.to_string()).execute(&mut *transaction).await?.rows_affected();
+        }
+        match ids {
+            _ if ended == 0 => {}
+            [only] => self.commit_change(transaction, &Subject::Grant(*only)).await?,
+            _ => self.commit_change(transaction, &Subject::Everything).await?,
+        }
+        Ok(ended)
+    }
+}
+
+fn grant(row: AnyRow) -> sqlx::Result<Grant> {
+    Ok(Grant {
+        id: row.id("id")?,
+        user_id: row.id("user_id")?,
+        client_id: row.try_get("client_id")?,
+        server: row.try_get("server")?,
+        scope: Scopes::parse(&row.try_get::<String, _>("scope")?),
+        generation: row.try_get("generation")?,
+        superseded: row.json::<Vec<i64>>("superseded")?.into_iter().map(Time).collect(),
+        created_at: row.try_get("created_at")?,
+        refreshed_at: row.try_get("refreshed_at")?,
+        expires_at: row.try_get("expires_at")?,
+        ended: row.flag("ended")?,
+    })
+}

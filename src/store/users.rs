@@ -1,0 +1,123 @@
+use sqlx::{Row, any::AnyRow};
+
+use super::{Columns, Result, Store, Subject, Transaction, json};
+use crate::model::{Id, Secret, User};
+
+pub enum UserChange<'a> {
+    Disable,
+    Enable,
+    Password(&'a Secret),
+    /// Replaces the email address, groups, claims and admin flag.
+    Attributes(&'a User),
+    Remove,
+}
+
+impl Store {
+    /// Returns false if the name is taken.
+    pub async fn add_user(&self, user: &User, password_hash: &Secret) -> Result<bool> {
+        let mut transaction = self.begin().await?;
+        let added = insert(&mut transaction, user, password_hash).await?;
+        transaction.commit().await?;
+        Ok(added)
+    }
+
+    /// Returns false if there is a user already.
+    pub async fn add_first_user(&self, user: &User, password_hash: &Secret) -> Result<bool> {
+        let mut transaction = self.begin().await?;
+        // Locking the counter's row lines up rivals on PostgreSQL.
+        sqlx::query("UPDATE change_counter SET latest = latest").execute(&mut *transaction).await?;
+        let other = sqlx::query("SELECT id FROM users LIMIT 1").fetch_optional(&mut *transaction).await?;
+        let added = other.is_none() && insert(&mut transaction, user, password_hash).await?;
+        transaction.commit().await?;
+        Ok(added)
+    }
+
+    pub async fn has_users(&self) -> Result<bool> {
+        Ok(sqlx::query("SELECT id FROM users LIMIT 1").fetch_optional(&self.reader).await?.is_some())
+    }
+
+    pub async fn users(&self) -> Result<Vec<User>> {
+        Ok(sqlx::query("SELECT * FROM users ORDER BY name").try_map(user).fetch_all(&self.reader).await?)
+    }
+
+    pub async fn user(&self, id: Id) -> Result<Option<User>> {
+        let query = sqlx::query("SELECT * FROM users WHERE id = $1").bind(id.to_string());
+        Ok(query.try_map(user).fetch_optional(&self.reader).await?)
+    }
+
+    /// The users with this name or this email address.
+    pub async fn users_called(&self, who: &str) -> Result<Vec<User>> {
+        let query = sqlx::query("SELECT * FROM users WHERE name = $1 OR name = $2 OR email = $2 ORDER BY name");
+        Ok(query.bind(who).bind(who.to_ascii_lowercase()).try_map(user).fetch_all(&self.reader).await?)
+    }
+
+    /// A local user, and the hash of their password.
+    pub async fn credentials(&self, name: &str) -> Result<Option<(User, Secret)>> {
+        let found = sqlx::query("SELECT * FROM users WHERE name = $1 AND password_hash IS NOT NULL")
+            .bind(name)
+            .try_map(|row: AnyRow| {
+                let hash: String = row.try_get("password_hash")?;
+                Ok((user(row)?, hash.into()))
+            });
+        Ok(found.fetch_optional(&self.reader).await?)
+    }
+
+    /// Disabling a user, or changing their password, also ends their grants and sign-ins.
+    pub async fn change_user(&self, id: Id, change: UserChange<'_>) -> Result<()> {
+        let query = |sql: &'static str| sqlx::query(sql).bind(id.to_string());
+        let update = match change {
+            UserChange::Disable => query("UPDATE users SET disabled = 1 WHERE id = $1"),
+            UserChange::Enable => query("UPDATE users SET disabled = 0 WHERE id = $1"),
+            UserChange::Password(hash) => {
+                query("UPDATE users SET password_hash = $2 WHERE id = $1").bind(hash.expose())
+            }
+            UserChange::Attributes(user) => {
+                query("UPDATE users SET email = $2, group_names = $3, claims = $4, admin = $5 WHERE id = $1")
+                    .bind(&user.email)
+                    .bind(json(&user.groups)?)
+                    .bind(json(&user.claims)?)
+                    .bind(i64::from(user.admin))
+            }
+            UserChange::Remove => query("DELETE FROM users WHERE id = $1"),
+        };
+        let mut transaction = self.begin().await?;
+        update.execute(&mut *transaction).await?;
+        if matches!(change, UserChange::Disable | UserChange::Password(_)) {
+            query("UPDATE grants SET ended = 1 WHERE user_id = $1").execute(&mut *transaction).await?;
+            query("DELETE FROM signins WHERE user_id = $1").execute(&mut *transaction).await?;
+        }
+        self.commit_change(transaction, &Subject::User(id)).await
+    }
+}
+
+async fn insert(transaction: &mut Transaction, user: &User, password_hash: &Secret) -> Result<bool> {
+    let inserted = sqlx::query(
+        "INSERT INTO users (id, name, email, password_hash, group_names, claims, admin, disabled, created_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
+    )
+    .bind(user.id.to_string())
+    .bind(&user.name)
+    .bind(&user.email)
+    .bind(password_hash.expose())
+    .bind(json(&user.groups)?)
+    .bind(json(&user.claims)?)
+    .bind(i64::from(user.admin))
+    .bind(i64::from(user.disabled))
+    .bind(user.created_at)
+    .execute(&mut **transaction)
+    .await?;
+    Ok(inserted.rows_affected() == 1)
+}
+
+pub(super) fn user(row: AnyRow) -> sqlx::Result<User> {
+    Ok(User {
+        id: row.id("id")?,
+        name: row.try_get("name")?,
+        email: row.try_get("email")?,
+        groups: row.json("group_names")?,
+        claims: row.json("claims")?,
+        admin: row.flag("admin")?,
+        disabled: row.flag("disabled")?,
+        created_at: row.try_get("created_at")?,
+    })
+}
