@@ -43,6 +43,7 @@ CREATE TABLE grants (
     client_id TEXT NOT NULL,
     server TEXT NOT NULL,
     scope TEXT NOT NULL,
+    asked TEXT NOT NULL, -- the part of `scope` that the client asked for
     generation BIGINT NOT NULL,
     superseded TEXT NOT NULL, -- a JSON array of times
     created_at BIGINT NOT NULL,

@@ -49,13 +49,16 @@ impl Client {
     }
 
     pub(super) fn validate(&self, id: &str) -> Result<(), String> {
-        if !(1..=model::Client::MAX_ID).contains(&id.len()) || !id.bytes().all(|b| b.is_ascii_graphic()) {
+        if !(1..=model::Client::MAX_ID).contains(&id.len())
+            || !id.bytes().all(|b| b.is_ascii_graphic())
+        {
             return Err("a client's id has 1 to 512 visible ASCII characters".into());
         }
         for uri in &self.redirect_uris {
             redirect::destination(uri).map_err(|reason| format!("`{uri}`: {reason}"))?;
         }
-        let credentials = [self.secret.is_some(), self.jwks_uri.is_some(), self.jwks_file.is_some()];
+        let credentials =
+            [self.secret.is_some(), self.jwks_uri.is_some(), self.jwks_file.is_some()];
         let credentials = credentials.into_iter().filter(|given| *given).count();
         let serves_people = self.grants().contains(&GrantType::AuthorizationCode);
         let problem = if credentials > 1 {

@@ -79,21 +79,22 @@ pub struct File {
 
 impl File {
     pub fn validate(mut self, source: Source, overrides: Overrides) -> Result<Config, ConfigError> {
-        let listen = overrides.listen.or(self.listen.map(|listen| listen.0)).unwrap_or(DEFAULT_LISTEN);
+        let listen =
+            overrides.listen.or(self.listen.map(|listen| listen.0)).unwrap_or(DEFAULT_LISTEN);
         let public_url = overrides.public_url.or(self.public_url.take().map(|site| site.0));
         let servers = self.take_servers(&source)?;
         self.check_references(&source, &servers)?;
-        self.check_scopes(&source, &servers)?;
         self.check_combinations(&source, public_url.as_ref())?;
 
+        let scope_places: Vec<_> =
+            self.scopes.keys().map(|name| source.place(name.span())).collect();
         let data_dir = self.data_dir.unwrap_or_else(|| "mcpgate-data".into());
         let mut config = Config {
             site_follows_listener: public_url.is_none(),
             site: match public_url {
                 Some(site) => site,
-                None if listen.ip().is_loopback() => {
-                    Site::at(listen, self.tls.is_some()).map_err(|error| source.whole().error(error))?
-                }
+                None if listen.ip().is_loopback() => Site::at(listen, self.tls.is_some())
+                    .map_err(|error| source.whole().error(error))?,
                 None => {
                     return Err(source.whole().error(format!(
                         "listening on {listen} needs `public_url` (or --public-url): the https address that clients use"
@@ -117,37 +118,47 @@ impl File {
             clients: unspanned(self.clients),
             scopes: unspanned(self.scopes),
             servers,
-            tests: self.tests.into_iter().map(|t| (source.place(t.span()), t.into_inner())).collect(),
+            tests: self
+                .tests
+                .into_iter()
+                .map(|t| (source.place(t.span()), t.into_inner()))
+                .collect(),
             source,
         };
         if !config.audit.writes_to_stdout() {
             config.audit.output = config.audit.output.map(|output| config.source.path(&output));
         }
+        check_scopes(&config, &scope_places)?;
         Ok(config)
     }
 
     fn take_servers(&mut self, source: &Source) -> Result<Vec<Arc<Server>>, ConfigError> {
-        let extra_methods: Vec<_> = self.servers.values().flat_map(|s| s.extra_methods.clone()).collect();
+        let extra_methods: Vec<_> =
+            self.servers.values().flat_map(|s| s.extra_methods.clone()).collect();
         let context = Context { server: None, extra_methods: &extra_methods };
         let shared_rules = validate_all(source, &mut self.rules, &context, RuleFile::validate)?;
         let shared_limits = validate_all(source, &mut self.limits, &context, LimitFile::validate)?;
 
         let mut servers: Vec<Arc<Server>> = Vec::new();
         for (name, mut file) in std::mem::take(&mut self.servers) {
-            let context = Context { server: Some(name.get_ref()), extra_methods: &file.extra_methods };
+            let context =
+                Context { server: Some(name.get_ref()), extra_methods: &file.extra_methods };
             let mut rules = validate_all(source, &mut file.rules, &context, RuleFile::validate)?;
             let mut limits = validate_all(source, &mut file.limits, &context, LimitFile::validate)?;
             rules.extend(shared_rules.iter().cloned());
             limits.extend(shared_limits.iter().cloned());
 
+            let server =
+                file.validate(name.get_ref(), rules, limits).map_err(|e| source.error(&name, e))?;
             let mut names = HashSet::new();
-            let clauses = rules.iter().map(|rule| &rule.clause).chain(limits.iter().map(|l| &l.clause));
-            if let Some(clause) = clauses.filter(|c| c.is_named).find(|c| !names.insert(&c.name)) {
-                return Err(clause.place.error(format!("the name `{}` is used twice", clause.name)));
+            if let Some(clause) = server.clauses().find(|c| c.is_named && !names.insert(&c.name)) {
+                return Err(clause
+                    .place
+                    .error(format!("the name `{}` is used twice", clause.name)));
             }
-            let server = file.validate(name.get_ref(), rules, limits).map_err(|e| source.error(&name, e))?;
             if let Some(other) = servers.iter().find(|other| other.path == server.path) {
-                let message = format!("the server `{}` already has the path {}", other.name, other.path);
+                let message =
+                    format!("the server `{}` already has the path {}", other.name, other.path);
                 return Err(source.error(&name, message));
             }
             servers.push(Arc::new(server));
@@ -155,7 +166,11 @@ impl File {
         Ok(servers)
     }
 
-    fn check_references(&self, source: &Source, servers: &[Arc<Server>]) -> Result<(), ConfigError> {
+    fn check_references(
+        &self,
+        source: &Source,
+        servers: &[Arc<Server>],
+    ) -> Result<(), ConfigError> {
         let check = |name: &String, span| {
             let names = || servers.iter().map(|server| server.name.as_str());
             if names().any(|known| known == name) {
@@ -171,39 +186,45 @@ impl File {
         self.default_server.iter().try_for_each(|name| check(name.get_ref(), name.span()))
     }
 
-    fn check_scopes(&self, source: &Source, servers: &[Arc<Server>]) -> Result<(), ConfigError> {
-        let asked = servers.iter().flat_map(|server| &server.rules).filter_map(|rule| rule.scope.as_deref());
-        let mut useful: HashSet<&str> = asked.chain([BASE_SCOPE]).collect();
-        // A scope is useful if it implies a useful one, through however many steps.
-        while let Some((name, _)) = self.scopes.iter().find(|(name, scope)| {
-            !useful.contains(name.get_ref().as_str()) && scope.implies.iter().any(|s| useful.contains(&*s.0.0))
-        }) {
-            useful.insert(name.get_ref());
-        }
-        for (name, scope) in &self.scopes {
-            name.get_ref().parse::<ScopeName>().map_err(|error| source.error(name, error))?;
-            let mut named = [name.get_ref()].into_iter().chain(scope.implies.iter().map(|s| &s.0.0));
-            if let Some(unused) = named.find(|scope| !useful.contains(scope.as_str())) {
-                return Err(source.error(name, format!("no rule asks for the scope `{unused}`")));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_combinations(&self, source: &Source, public_url: Option<&Site>) -> Result<(), ConfigError> {
-        if let Some(tls) = self.tls.as_ref().filter(|_| public_url.is_some_and(|site| !site.is_https)) {
+    fn check_combinations(
+        &self,
+        source: &Source,
+        public_url: Option<&Site>,
+    ) -> Result<(), ConfigError> {
+        if let Some(tls) =
+            self.tls.as_ref().filter(|_| public_url.is_some_and(|site| !site.is_https))
+        {
             return Err(source.error(tls, "with `[tls]`, `public_url` must start with https://"));
         }
         if let Some(database) = self.database.as_ref().filter(|_| self.secret_keys.is_empty()) {
-            return Err(source.error(database, "`database` needs `secret_keys`, as no key is kept in it"));
+            return Err(
+                source.error(database, "`database` needs `secret_keys`, as no key is kept in it")
+            );
         }
         if let Some(cimd) = self.cimd.as_ref().filter(|cimd| !cimd.get_ref().enabled)
             && (cimd.get_ref().allow.is_some() || !self.outbound.cimd_networks.is_empty())
         {
-            return Err(source.error(cimd, "`allow` and `cimd_networks` have no effect with `enabled = false`"));
+            return Err(source
+                .error(cimd, "`allow` and `cimd_networks` have no effect with `enabled = false`"));
         }
         Ok(())
     }
+}
+
+/// `places` has the place of each declared scope, in their order.
+fn check_scopes(config: &Config, places: &[Place]) -> Result<(), ConfigError> {
+    let rules = config.servers.iter().flat_map(|server| &server.rules);
+    let asked: HashSet<_> =
+        rules.filter_map(|rule| rule.scope.as_deref()).chain([BASE_SCOPE]).collect();
+    let is_useful =
+        |scope: &str| config.implied_by(scope).iter().any(|scope| asked.contains(scope));
+    for (name, place) in config.scopes.keys().zip(places) {
+        name.parse::<ScopeName>().map_err(|error| place.error(error))?;
+        if let Some(unused) = config.implied_by(name).into_iter().find(|scope| !is_useful(scope)) {
+            return Err(place.error(format!("no rule asks for the scope `{unused}`")));
+        }
+    }
+    Ok(())
 }
 
 fn validate_all<F, T>(
@@ -214,7 +235,9 @@ fn validate_all<F, T>(
 ) -> Result<Vec<Arc<T>>, ConfigError> {
     let validate_one = |entry: Spanned<F>| {
         let place = source.place(entry.span());
-        validate(entry.into_inner(), context, place.clone()).map(Arc::new).map_err(|e| place.error(e))
+        validate(entry.into_inner(), context, place.clone())
+            .map(Arc::new)
+            .map_err(|e| place.error(e))
     };
     written.drain(..).map(validate_one).collect()
 }

@@ -29,6 +29,8 @@ pub use site::{Site, is_loopback};
 pub use source::{ConfigError, Place, Source, did_you_mean};
 pub use values::{Budget, Period, SecretSource};
 
+use crate::model::Scopes;
+
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
 /// What the command line says in place of the file.
@@ -121,8 +123,34 @@ impl Config {
 
     /// Whether the server's `clients` and the client's `servers` both let the two meet.
     pub fn pairs(&self, client_id: &str, server: &Server) -> bool {
+        server.accepts_client(client_id) && self.lists_server(client_id, server)
+    }
+
+    /// Whether the client's `servers`, if it has any, has this one.
+    pub fn lists_server(&self, client_id: &str, server: &Server) -> bool {
         let listed = self.clients.get(client_id).and_then(|client| client.servers.as_ref());
-        server.accepts_client(client_id) && listed.is_none_or(|names| names.contains(&server.name))
+        listed.is_none_or(|names| names.contains(&server.name))
+    }
+
+    /// `scope` and all that it implies, through however many steps.
+    pub fn implied_by<'a>(&'a self, scope: &'a str) -> Vec<&'a str> {
+        let mut implied = vec![scope];
+        let mut next = 0;
+        while let Some(&wider) = implied.get(next) {
+            for narrower in self.scopes.get(wider).iter().flat_map(|scope| &scope.implies) {
+                if !implied.contains(&narrower.0.0.as_str()) {
+                    implied.push(&narrower.0.0);
+                }
+            }
+            next += 1;
+        }
+        implied
+    }
+
+    /// The scopes of which a token needs one in order to have `scope`.
+    pub fn scopes_giving(&self, scope: &str) -> Scopes {
+        let declared = self.scopes.keys().map(String::as_str);
+        declared.filter(|wider| self.implied_by(wider).contains(&scope)).chain([scope]).collect()
     }
 
     /// Settings that work, but probably not as their author hopes.

@@ -1,6 +1,6 @@
 //! `[[rules]]` and `[[limits]]`, from how they are written to what they mean.
 
-use std::{num::NonZeroU32, str::FromStr};
+use std::{fmt, num::NonZeroU32, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     mcp::Method,
-    model::{Names, Patterns, Selector, TargetKind, Who, WhoList},
+    model::{Names, Patterns, Selector, TargetKind, Who, WhoList, text},
 };
 
 /// Adds the keys that rules and limits share. serde's `flatten` would let unknown keys through.
@@ -168,7 +168,10 @@ pub struct Rule {
 impl Rule {
     /// Whether it can refuse anything, as opposed to only recording.
     pub fn restricts(&self) -> bool {
-        self.allow.is_some() || !self.deny.0.is_empty() || self.scope.is_some() || self.require.is_some()
+        self.allow.is_some()
+            || !self.deny.0.is_empty()
+            || self.scope.is_some()
+            || self.require.is_some()
     }
 }
 
@@ -183,10 +186,16 @@ impl RuleFile {
             deny: WhoList(parsed(self.deny)),
             scope: self.scope.map(|scope| scope.0.0),
             require: self.require,
-            redact: self.audit.map(|_| Patterns::normalized(&self.redact, str::to_lowercase)).transpose()?,
+            redact: self
+                .audit
+                .map(|_| Patterns::normalized(&self.redact, str::to_lowercase))
+                .transpose()?,
         };
         if !rule.restricts() && rule.redact.is_none() {
-            return Err("this rule has no effect; give it `allow`, `deny`, `scope`, `require` or `audit`".into());
+            return Err(
+                "this rule has no effect; give it `allow`, `deny`, `scope`, `require` or `audit`"
+                    .into(),
+            );
         }
         Ok(rule)
     }
@@ -205,6 +214,46 @@ pub enum Allowance {
     Rate { budget: Budget, burst: NonZeroU32 },
     Quota(Budget),
     Concurrent(NonZeroU32),
+}
+
+impl Limit {
+    /// A rate for each user of `server` that nobody wrote down.
+    pub fn built_in(name: &str, server: &str, budget: Budget) -> Self {
+        let clause = Clause {
+            name: name.to_owned(),
+            is_named: true,
+            place: Place::built_in(),
+            server: Some(server.to_owned()),
+            mode: Mode::Enforce,
+            message: None,
+            selector: Selector::all(),
+        };
+        Self {
+            clause,
+            allowance: Allowance::Rate { budget, burst: budget.count },
+            per: vec![Per::User],
+        }
+    }
+}
+
+/// In words: "30 calls per minute for each user and tool".
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let calls = |count: NonZeroU32| text::counted(count.get(), "call");
+        match self.allowance {
+            Allowance::Rate { budget, .. } => {
+                write!(f, "{} per {}", calls(budget.count), budget.period.noun())
+            }
+            Allowance::Quota(budget) => {
+                write!(f, "{} per UTC {}", calls(budget.count), budget.period.noun())
+            }
+            Allowance::Concurrent(count) => write!(f, "{} at a time", calls(count)),
+        }?;
+        match self.per.iter().map(Per::noun).collect::<Vec<_>>() {
+            nouns if nouns.is_empty() => f.write_str(" for all callers together"),
+            nouns => write!(f, " for each {}", nouns.join(" and ")),
+        }
+    }
 }
 
 impl LimitFile {
@@ -268,7 +317,11 @@ impl FromStr for Per {
             ("tool", _) => Self::Tool,
             ("server", _) => Self::Server,
             (_, Some(name)) if !name.is_empty() => Self::Claim(name.to_owned()),
-            _ => return Err(format!("`{text}` is none of user, client, tool, server, ip and claim:NAME")),
+            _ => {
+                return Err(format!(
+                    "`{text}` is none of user, client, tool, server, ip and claim:NAME"
+                ));
+            }
         })
     }
 }
@@ -294,10 +347,13 @@ fn check_selector(selector: &Selector, extra_methods: &[String]) -> Result<(), S
     if selector.who.0.is_empty() || excludes_everyone {
         return Err("`who` and `unless` select nobody".into());
     }
-    if !selector.names.is_empty() && selector.names.except().written().iter().any(|name| name == "*") {
+    if !selector.names.is_empty()
+        && selector.names.except().written().iter().any(|name| name == "*")
+    {
         return Err("`except` leaves out every name".into());
     }
-    let methods = || Method::ALL.iter().map(|m| m.name()).chain(extra_methods.iter().map(String::as_str));
+    let methods =
+        || Method::ALL.iter().map(|m| m.name()).chain(extra_methods.iter().map(String::as_str));
     for pattern in selector.methods.written() {
         let alone = Patterns::new(std::slice::from_ref(pattern))?;
         if !methods().any(|method| alone.matches(method)) {
@@ -308,7 +364,10 @@ fn check_selector(selector: &Selector, extra_methods: &[String]) -> Result<(), S
     for kind in TargetKind::ALL.into_iter().filter(|kind| !selector.names.of(*kind).is_empty()) {
         let mut about_kind = Method::ALL.iter().filter(|method| method.can_be_about(kind));
         if !selector.methods.is_empty() && !about_kind.any(|m| selector.methods.matches(m.name())) {
-            return Err(format!("none of these `methods` names a {0}, so `{0}s` selects nothing", kind.noun()));
+            return Err(format!(
+                "none of these `methods` names a {0}, so `{0}s` selects nothing",
+                kind.noun()
+            ));
         }
     }
     Ok(())

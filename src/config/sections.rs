@@ -80,7 +80,8 @@ impl Default for Cimd {
 
 impl Cimd {
     pub fn allows(&self, client_id: &str) -> bool {
-        let is_listed = |allow: &Vec<Text<DocumentSource>>| allow.iter().any(|s| s.0.0.matches(client_id));
+        let is_listed =
+            |allow: &Vec<Text<DocumentSource>>| allow.iter().any(|s| s.0.0.matches(client_id));
         self.enabled && self.allow.as_ref().is_none_or(is_listed)
     }
 }
@@ -104,7 +105,9 @@ impl FromStr for DocumentSource {
         let (host, path) = rest.split_once('/').unwrap_or((rest, "*"));
         let host = host.to_ascii_lowercase();
         if SHARED_HOSTS.contains(&&*host) && path.starts_with('*') {
-            return Err(format!("anyone can publish on {host}; add the path of the client's document"));
+            return Err(format!(
+                "anyone can publish on {host}; add the path of the client's document"
+            ));
         }
         format!("https://{host}/{path}").parse().map(Self)
     }
@@ -142,7 +145,8 @@ impl Registration {
         };
         let portless = redirect::without_loopback_port(uri);
         patterns.iter().any(|pattern| {
-            pattern.matches(portless.as_deref().unwrap_or(uri)) || redirect::matches(pattern.as_str(), uri)
+            pattern.matches(portless.as_deref().unwrap_or(uri))
+                || redirect::matches(pattern.as_str(), uri)
         })
     }
 }
@@ -164,7 +168,12 @@ pub struct Audit {
 
 impl Default for Audit {
     fn default() -> Self {
-        Self { max_age: Text::seconds(90 * DAY), max_size: Text::kib(1 << 20), output: None, redact: Vec::new() }
+        Self {
+            max_age: Text::seconds(90 * DAY),
+            max_size: Text::kib(1 << 20),
+            output: None,
+            redact: Vec::new(),
+        }
     }
 }
 
@@ -195,7 +204,10 @@ impl FromStr for ScopeName {
     /// RFC 6749 §3.3, less what confuses clients' parsers of `WWW-Authenticate`.
     fn from_str(text: &str) -> Result<Self, String> {
         let is_allowed = |c: char| c.is_ascii_graphic() && !r#""\,="#.contains(c);
-        if !(1..=64).contains(&text.len()) || !text.chars().all(is_allowed) || text == "offline_access" {
+        if !(1..=64).contains(&text.len())
+            || !text.chars().all(is_allowed)
+            || text == "offline_access"
+        {
             return Err(format!(r#"`{text}` is not a scope name such as "tracker:write""#));
         }
         Ok(Self(text.to_owned()))

@@ -8,14 +8,13 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    policy::{Limit, LimitFile, Rule, RuleFile},
+    policy::{Clause, Limit, LimitFile, Rule, RuleFile},
     values::{Lapse, SecretSource, Size, Text, parsed},
 };
 use crate::model::{Principal, UrlPattern, Who, WhoList};
 
 /// First path segments that the gateway serves itself, now or in a later version.
-const RESERVED: &str =
-    ".well-known account admin assets authorize healthz introspect readyz register revoke scim setup signin signout token";
+const RESERVED: &str = ".well-known account admin assets authorize healthz introspect readyz register revoke scim setup signin signout token";
 
 /// An MCP server behind the gateway.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -101,6 +100,13 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
+        self.rules
+            .iter()
+            .map(|rule| &rule.clause)
+            .chain(self.limits.iter().map(|limit| &limit.clause))
+    }
+
     pub fn accepts_client(&self, client_id: &str) -> bool {
         self.clients.as_ref().is_none_or(|patterns| patterns.iter().any(|p| p.matches(client_id)))
     }
@@ -111,7 +117,12 @@ impl Server {
 }
 
 impl ServerFile {
-    pub fn validate(self, name: &str, rules: Vec<Arc<Rule>>, limits: Vec<Arc<Limit>>) -> Result<Server, String> {
+    pub fn validate(
+        self,
+        name: &str,
+        rules: Vec<Arc<Rule>>,
+        limits: Vec<Arc<Limit>>,
+    ) -> Result<Server, String> {
         check_identifier("a server's name", name)?;
         let mut headers = Vec::new();
         for (header, value) in self.headers {
@@ -163,7 +174,8 @@ fn check_path(written: &str) -> Result<String, String> {
 fn check_header(written: &str, has_auth: bool) -> Result<HeaderName, String> {
     const OURS: &str = "accept-encoding connection content-encoding content-length content-type \
         mcp-method mcp-name mcp-protocol-version mcp-session-id te transfer-encoding upgrade";
-    let name = HeaderName::from_str(written).map_err(|_| format!("`{written}` is not a header name"))?;
+    let name =
+        HeaderName::from_str(written).map_err(|_| format!("`{written}` is not a header name"))?;
     if OURS.split_whitespace().any(|ours| name == ours) {
         return Err(format!("the gateway sets `{written}` itself"));
     }

@@ -47,8 +47,10 @@ impl Site {
     /// The path of one of our URLs, after folding case and a default port (RFC 8707 §2).
     pub fn path_of(&self, url: &str) -> Option<String> {
         let url = Url::parse(url).ok()?;
-        let is_plain = url.fragment().is_none() && url.username().is_empty() && url.password().is_none();
-        (is_plain && self.is_own_origin(&url.origin().ascii_serialization())).then(|| url.path().into())
+        let is_plain =
+            url.fragment().is_none() && url.username().is_empty() && url.password().is_none();
+        (is_plain && self.is_own_origin(&url.origin().ascii_serialization()))
+            .then(|| url.path().into())
     }
 }
 

@@ -89,15 +89,24 @@ impl Source {
     }
 
     /// Secrets are read only by what uses them, so that `user list` needs no server's token.
-    pub fn secret(&self, source: &Spanned<SecretSource>, min_length: usize) -> Result<Secret, ConfigError> {
+    pub fn secret(
+        &self,
+        source: &Spanned<SecretSource>,
+        min_length: usize,
+    ) -> Result<Secret, ConfigError> {
         let text = match source.get_ref() {
             SecretSource::Literal(secret) => secret.expose().to_owned(),
             SecretSource::Env { env } => std::env::var(env).map_err(|_| {
                 self.error(source, format!("the environment variable {env} is not set"))
             })?,
-            SecretSource::File { file } => fs::read_to_string(self.path(file)).map_err(|error| {
-                self.error(source, format!("cannot read {}: {error}", self.path(file).display()))
-            })?,
+            SecretSource::File { file } => {
+                fs::read_to_string(self.path(file)).map_err(|error| {
+                    self.error(
+                        source,
+                        format!("cannot read {}: {error}", self.path(file).display()),
+                    )
+                })?
+            }
         };
         match text.trim_start_matches('\u{feff}').trim() {
             "" => Err(self.error(source, "this secret is empty")),

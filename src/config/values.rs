@@ -1,6 +1,9 @@
 //! Values that the config writes as strings: durations, sizes, budgets, networks and secrets.
 
-use std::{borrow::Cow, fmt, net::IpAddr, num::NonZeroU32, ops::Deref, path::PathBuf, str::FromStr, time::Duration};
+use std::{
+    borrow::Cow, fmt, net::IpAddr, num::NonZeroU32, ops::Deref, path::PathBuf, str::FromStr,
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -65,7 +68,9 @@ impl<const MIN: u64> FromStr for Lapse<MIN> {
         let allowed = Duration::from_secs(MIN)..=Duration::from_hours(24 * 366 * 20);
         match humantime::parse_duration(text) {
             // humantime reads `M` as months, which is rarely what `15M` means.
-            Ok(duration) if allowed.contains(&duration) && !text.contains('M') => Ok(Self(duration)),
+            Ok(duration) if allowed.contains(&duration) && !text.contains('M') => {
+                Ok(Self(duration))
+            }
             _ => Err(format!(
                 r#"`{text}` is not a duration from {MIN}s to 20 years, such as "90s", "15m", "1h" or "14d""#
             )),

@@ -132,21 +132,43 @@ impl Keys {
     }
 
     /// Seals a value that stops opening at `expires_at`.
-    pub fn seal_value<T: Serialize>(&self, purpose: Purpose, owner: &[u8], expires_at: Time, value: &T) -> String {
+    pub fn seal_value<T: Serialize>(
+        &self,
+        purpose: Purpose,
+        owner: &[u8],
+        expires_at: Time,
+        value: &T,
+    ) -> String {
         let json = serde_json::to_vec(&(expires_at.0, value)).unwrap_or_default();
         self.seal(purpose, owner, &json)
     }
 
-    pub fn open_value<T: DeserializeOwned>(&self, purpose: Purpose, owner: &[u8], now: Time, sealed: &str) -> Option<T> {
+    pub fn open_value<T: DeserializeOwned>(
+        &self,
+        purpose: Purpose,
+        owner: &[u8],
+        now: Time,
+        sealed: &str,
+    ) -> Option<T> {
         let json = self.open(purpose, owner, sealed.as_bytes())?;
         let (expires_at, value): (i64, T) = serde_json::from_slice(&json).ok()?;
         (now < Time(expires_at)).then_some(value)
     }
 
-    fn seal_with(&self, nonce: [u8; NONCE_LEN], purpose: Purpose, owner: &[u8], plain: &[u8]) -> String {
+    fn seal_with(
+        &self,
+        nonce: [u8; NONCE_LEN],
+        purpose: Purpose,
+        owner: &[u8],
+        plain: &[u8],
+    ) -> String {
         let mut cipher_text = plain.to_vec();
         self.first.by_purpose[purpose as usize]
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(owner), &mut cipher_text)
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(owner),
+                &mut cipher_text,
+            )
             .expect("nothing that we seal nears the cipher's limit of 64 GiB");
         BASE64_URL_SAFE_NO_PAD.encode([&self.first.id[..], &nonce, &cipher_text].concat())
     }

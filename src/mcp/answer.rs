@@ -92,7 +92,9 @@ impl<'a> Answer<'a> {
         cursor.object(|key, cursor| {
             match (&*key, cursor.peek()) {
                 ("tools", Some(b'[')) => self.read_list(cursor, Some(TargetKind::Tool), "name")?,
-                ("prompts", Some(b'[')) => self.read_list(cursor, Some(TargetKind::Prompt), "name")?,
+                ("prompts", Some(b'[')) => {
+                    self.read_list(cursor, Some(TargetKind::Prompt), "name")?
+                }
                 ("resources", Some(b'[')) => {
                     self.read_list(cursor, Some(TargetKind::Resource), "uri")?;
                 }
@@ -168,7 +170,10 @@ fn read_hints(cursor: &mut Cursor<'_>) -> Result<Hints, Unexpected> {
     Ok(hints)
 }
 
-fn text_member<'a>(cursor: &mut Cursor<'a>, wanted: &str) -> Result<Option<Cow<'a, str>>, Unexpected> {
+fn text_member<'a>(
+    cursor: &mut Cursor<'a>,
+    wanted: &str,
+) -> Result<Option<Cow<'a, str>>, Unexpected> {
     let mut found = None;
     members(cursor, |key, cursor| {
         if key == wanted {

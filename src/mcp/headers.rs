@@ -50,12 +50,16 @@ impl Mirrors<'_> {
         // Notifications have no required headers.
         let required = message.is_request() && self.is_stateless(message);
         let compare = |header, sent: Option<&[u8]>, in_body: Option<&str>, required| match sent {
-            Some(sent) if Some(sent) != in_body.map(str::as_bytes) => Err(Mismatch::Differs(header)),
+            Some(sent) if Some(sent) != in_body.map(str::as_bytes) => {
+                Err(Mismatch::Differs(header))
+            }
             None if required => Err(Mismatch::Missing(header)),
             _ => Ok(()),
         };
         match &message.version {
-            Some(version) => compare("MCP-Protocol-Version", self.version, Some(version), required)?,
+            Some(version) => {
+                compare("MCP-Protocol-Version", self.version, Some(version), required)?
+            }
             None if required => return Err(Mismatch::NoVersionInBody),
             None => {}
         }

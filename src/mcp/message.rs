@@ -158,12 +158,15 @@ impl<'a> Message<'a> {
             Some(Method::Listen) => (None, &self.subscribed_uris[..]),
             _ => (None, &[][..]),
         };
-        single.into_iter().chain(listed.iter().map(|name| Target { kind: TargetKind::Resource, name }))
+        single
+            .into_iter()
+            .chain(listed.iter().map(|name| Target { kind: TargetKind::Resource, name }))
     }
 
     /// The tasks that the message names.
     pub fn tasks(&self) -> impl Iterator<Item = &str> {
-        let single = self.task_id.as_deref().filter(|_| self.known.is_none_or(Method::is_about_a_task));
+        let single =
+            self.task_id.as_deref().filter(|_| self.known.is_none_or(Method::is_about_a_task));
         single.into_iter().chain(self.subscribed_tasks.iter().map(|id| &**id))
     }
 
@@ -261,10 +264,13 @@ impl<'a> Message<'a> {
                 return Err(Malformed::Envelope("`id` is a string or number of at most 1 KiB"));
             }
         }
-        if self.method.as_ref().is_some_and(|method| method.is_empty() || method.len() > MAX_METHOD) {
-            return Err(Malformed::Envelope("`method` has 1 to 256 bytes"));
+        // The trail and the policy write what is not a method in parentheses.
+        let is_method = |name: &str| name.len() <= MAX_METHOD && name.starts_with(|c| c != '(');
+        if !self.method.as_deref().is_none_or(is_method) {
+            return Err(Malformed::Envelope("`method` is a name of 1 to 256 bytes"));
         }
-        if self.targets().map(|target| target.name).chain(self.tasks()).any(|n| n.len() > MAX_NAME) {
+        if self.targets().map(|target| target.name).chain(self.tasks()).any(|n| n.len() > MAX_NAME)
+        {
             return Err(Malformed::Params("a name, URI or task id has at most 8 KiB"));
         }
         let missing = match self.known {
@@ -295,7 +301,9 @@ fn strict_object<'a>(
     let mut seen = Vec::with_capacity(8);
     cursor.object(|key, cursor| {
         if seen.len() == MAX_KEYS {
-            return Err(Malformed::Envelope("the envelope, `params` and `_meta` have at most 128 keys"));
+            return Err(Malformed::Envelope(
+                "the envelope, `params` and `_meta` have at most 128 keys",
+            ));
         }
         if seen.contains(&key) || is_variant_of(&key, known) {
             return Err(Malformed::ambiguous(&key));

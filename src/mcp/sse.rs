@@ -24,7 +24,13 @@ pub struct Splitter {
 
 impl Splitter {
     pub fn new(max_event: usize) -> Self {
-        Self { fresh: Bytes::new(), partial: BytesMut::new(), in_line: false, after_cr: false, max_event }
+        Self {
+            fresh: Bytes::new(),
+            partial: BytesMut::new(),
+            in_line: false,
+            after_cr: false,
+            max_event,
+        }
     }
 
     /// Takes the next chunk, once [`Self::next_event`] has run dry.
@@ -108,7 +114,8 @@ impl Event {
 fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     let ends = memchr::memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]);
-    ends.map(move |end| &bytes[std::mem::replace(&mut start, end + 1)..end]).filter(|l| !l.is_empty())
+    ends.map(move |end| &bytes[std::mem::replace(&mut start, end + 1)..end])
+        .filter(|l| !l.is_empty())
 }
 
 fn data_of(line: &[u8]) -> Option<&[u8]> {

@@ -23,12 +23,6 @@ impl Client {
     pub fn may_use(&self, grant_type: GrantType) -> bool {
         self.grant_types.contains(&grant_type)
     }
-
-    /// The host that publishes this client's metadata document.
-    pub fn document_host(&self) -> Option<&str> {
-        let rest = self.id.strip_prefix("https://").filter(|_| self.kind == ClientKind::Document)?;
-        rest.split('/').next()
-    }
 }
 
 /// How the gateway came to know a client.
@@ -43,6 +37,13 @@ pub enum ClientKind {
     /// From dynamic registration (RFC 7591).
     #[serde(rename = "dcr")]
     Registered,
+}
+
+impl ClientKind {
+    /// The host that publishes the metadata document of the client with this id.
+    pub fn document_host(self, id: &str) -> Option<&str> {
+        id.strip_prefix("https://").filter(|_| self == Self::Document)?.split(['/', ':']).next()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -108,3 +108,15 @@ pub enum Outcome {
     /// The server or the store could not be reached
     Failed,
 }
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        serde_variant::to_variant_name(&self).unwrap_or_default()
+    }
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        serde_variant::to_variant_name(&self).unwrap_or_default()
+    }
+}

@@ -11,6 +11,9 @@ pub struct Grant {
     pub client_id: String,
     pub server: String,
     pub scope: Scopes,
+    /// The part of `scope` that the client asked for. The person added the rest at consent.
+    #[serde(skip)]
+    pub asked: Scopes,
     /// 0 until the authorization code is redeemed, then one more with each refresh.
     #[serde(skip)]
     pub generation: i64,

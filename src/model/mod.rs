@@ -19,7 +19,7 @@ pub use event::{Event, Kind, Outcome};
 pub use grant::Grant;
 pub use id::{Id, RequestId, random_bytes};
 pub use pattern::{Patterns, UrlPattern};
-pub use principal::{Principal, Who, WhoList};
+pub use principal::{Actor, Principal, Who, WhoList};
 pub use scope::{BASE_SCOPE, Scopes};
 pub use secret::{Digest, Secret};
 pub use selector::{Names, Selector, Target, TargetKind};

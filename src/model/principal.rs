@@ -2,7 +2,15 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Patterns, User};
+use super::{ClientKind, Patterns, User};
+
+/// Someone, acting through a client application.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Actor {
+    pub principal: Principal,
+    pub client_id: String,
+    pub client_kind: ClientKind,
+}
 
 /// Whom a call is made for.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,9 +55,10 @@ impl Who {
             Self::Everyone => true,
             Self::User(name) => user.name == *name,
             Self::Group(group) => user.groups.contains(group),
-            Self::Email(pattern) => {
-                user.email.as_ref().is_some_and(|email| pattern.matches(&email.to_ascii_lowercase()))
-            }
+            Self::Email(pattern) => user
+                .email
+                .as_ref()
+                .is_some_and(|email| pattern.matches(&email.to_ascii_lowercase())),
         }
     }
 }

@@ -62,10 +62,12 @@ pub fn has_dot_segment(uri: &str) -> bool {
 pub fn without_loopback_port(uri: &str) -> Option<String> {
     let rest = uri.strip_prefix("http://")?;
     let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    let host = ["localhost", "127.0.0.1", "[::1]"].into_iter().find(|h| authority.starts_with(h))?;
+    let host =
+        ["localhost", "127.0.0.1", "[::1]"].into_iter().find(|h| authority.starts_with(h))?;
     let is_port = |port: &str| !port.starts_with('+') && port.parse::<u16>().is_ok();
     let port = &authority[host.len()..];
-    (port.is_empty() || port.strip_prefix(':').is_some_and(is_port)).then(|| format!("http://{host}{tail}"))
+    (port.is_empty() || port.strip_prefix(':').is_some_and(is_port))
+        .then(|| format!("http://{host}{tail}"))
 }
 
 #[cfg(test)]

@@ -74,6 +74,10 @@ impl Names {
         &self.except
     }
 
+    pub fn select(&self, target: Target<'_>) -> bool {
+        self.of(target.kind).matches(&loosely(target.name)) && !self.except.matches(target.name)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_kind.iter().all(Patterns::is_empty)
     }

@@ -27,6 +27,7 @@ use addresses::Guard;
 
 pub const USER_AGENT: HeaderValue =
     HeaderValue::from_static(concat!("mcpgate/", env!("CARGO_PKG_VERSION")));
+const MAX_OAUTH_ANSWER: usize = 1 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -114,9 +115,26 @@ impl Outbound {
         tokio::time::timeout(FETCH_TIMEOUT, exchange).await.map_err(|_| FetchError::Timeout)?
     }
 
+    /// [`Self::fetch`] in the shape that the oauth2 crate takes, for endpoints that the operator chose.
+    pub async fn oauth(
+        &self,
+        request: oauth2::HttpRequest,
+    ) -> Result<oauth2::HttpResponse, FetchError> {
+        Ok(self
+            .fetch(request.map(Bytes::from), Trust::Operator, MAX_OAUTH_ANSWER)
+            .await?
+            .map(Vec::from))
+    }
+
     /// Fetches a JSON document.
-    pub async fn get(&self, url: &str, trust: Trust, max_size: usize) -> Result<Response<Bytes>, FetchError> {
-        let request = Request::get(url).header(header::ACCEPT, "application/json").body(Bytes::new());
+    pub async fn get(
+        &self,
+        url: &str,
+        trust: Trust,
+        max_size: usize,
+    ) -> Result<Response<Bytes>, FetchError> {
+        let request =
+            Request::get(url).header(header::ACCEPT, "application/json").body(Bytes::new());
         self.fetch(request.map_err(|error| FetchError::from_cause(&error))?, trust, max_size).await
     }
 }

@@ -67,7 +67,11 @@ impl Store {
         for position in 0..search.terms.len() {
             sql.push(format_args!(" AND terms LIKE ${}", position + 6));
         }
-        sql.push(if search.newest_first { " ORDER BY id DESC LIMIT $5" } else { " ORDER BY id LIMIT $5" });
+        sql.push(if search.newest_first {
+            " ORDER BY id DESC LIMIT $5"
+        } else {
+            " ORDER BY id LIMIT $5"
+        });
         let query = sqlx::query(sql.into_sql())
             .bind(search.after)
             .bind(search.before)
@@ -84,32 +88,39 @@ impl Store {
     }
 
     pub async fn unexported_audit_blocks(&self) -> Result<Vec<StoredBlock>> {
-        let query = sqlx::query("SELECT id, last_at, events FROM audit_blocks WHERE exported = 0 ORDER BY id LIMIT $1");
+        let query = sqlx::query(
+            "SELECT id, last_at, events FROM audit_blocks WHERE exported = 0 ORDER BY id LIMIT $1",
+        );
         Ok(query.bind(PAGE).try_map(stored_block).fetch_all(&self.reader).await?)
     }
 
-    pub async fn mark_audit_block_exported(&self, id: i64) -> Result<()> {
-        let query = sqlx::query("UPDATE audit_blocks SET exported = 1 WHERE id = $1");
-        query.bind(id).execute(&self.writer).await?;
-        Ok(())
+    pub async fn mark_audit_blocks_exported(&self, ids: &[i64]) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        for id in ids {
+            let query = sqlx::query("UPDATE audit_blocks SET exported = 1 WHERE id = $1");
+            query.bind(id).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 
     /// Deletes a class's oldest blocks until it fits `max_size` and has none from before `oldest`.
     pub async fn trim_audit(&self, class: i64, max_size: i64, oldest: Time) -> Result<()> {
-        let size: i64 =
-            sqlx::query_scalar("SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM audit_blocks WHERE class = $1")
-                .bind(class)
-                .fetch_one(&self.reader)
-                .await?;
+        let size: i64 = sqlx::query_scalar(
+            "SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM audit_blocks WHERE class = $1",
+        )
+        .bind(class)
+        .fetch_one(&self.reader)
+        .await?;
         let mut excess = size - max_size;
         // A page at a time, so that other writers get their turn.
         loop {
-            let page: Vec<(i64, i64, Time)> =
-                sqlx::query_as("SELECT id, size, last_at FROM audit_blocks WHERE class = $1 ORDER BY id LIMIT $2")
-                    .bind(class)
-                    .bind(PAGE)
-                    .fetch_all(&self.reader)
-                    .await?;
+            let page: Vec<(i64, i64, Time)> = sqlx::query_as(
+                "SELECT id, size, last_at FROM audit_blocks WHERE class = $1 ORDER BY id LIMIT $2",
+            )
+            .bind(class)
+            .bind(PAGE)
+            .fetch_all(&self.reader)
+            .await?;
             let doomed = page.iter().take_while(|(_, size, last_at)| {
                 excess -= size;
                 excess + size > 0 || *last_at < oldest
@@ -122,5 +133,9 @@ impl Store {
 }
 
 fn stored_block(row: AnyRow) -> sqlx::Result<StoredBlock> {
-    Ok(StoredBlock { id: row.try_get("id")?, last_at: row.try_get("last_at")?, events: row.try_get("events")? })
+    Ok(StoredBlock {
+        id: row.try_get("id")?,
+        last_at: row.try_get("last_at")?,
+        events: row.try_get("events")?,
+    })
 }

@@ -29,25 +29,33 @@ pub struct Changes {
 impl Store {
     /// What changed after the change numbered `seen`.
     pub async fn changes_after(&self, seen: i64) -> Result<Changes> {
-        let latest = sqlx::query_scalar("SELECT latest FROM change_counter").fetch_one(&self.reader).await?;
+        let latest =
+            sqlx::query_scalar("SELECT latest FROM change_counter").fetch_one(&self.reader).await?;
         if latest == seen {
             return Ok(Changes { latest, subjects: Vec::new() });
         }
-        let subjects = sqlx::query("SELECT subject FROM changes WHERE number > $1 AND number <= $2 LIMIT 10000")
-            .bind(seen)
-            .bind(latest)
-            .try_map(|row: sqlx::any::AnyRow| row.json("subject"))
-            .fetch_all(&self.reader)
-            .await?;
+        let subjects = sqlx::query(
+            "SELECT subject FROM changes WHERE number > $1 AND number <= $2 LIMIT 10000",
+        )
+        .bind(seen)
+        .bind(latest)
+        .try_map(|row: sqlx::any::AnyRow| row.json("subject"))
+        .fetch_all(&self.reader)
+        .await?;
         let has_gap = i64::try_from(subjects.len()) != Ok(latest - seen);
         Ok(Changes { latest, subjects: if has_gap { vec![Subject::Everything] } else { subjects } })
     }
 
     /// Commits a security change together with its entry in the log.
-    pub(super) async fn commit_change(&self, mut transaction: Transaction, subject: &Subject) -> Result<()> {
-        let number: i64 = sqlx::query_scalar("UPDATE change_counter SET latest = latest + 1 RETURNING latest")
-            .fetch_one(&mut *transaction)
-            .await?;
+    pub(super) async fn commit_change(
+        &self,
+        mut transaction: Transaction,
+        subject: &Subject,
+    ) -> Result<()> {
+        let number: i64 =
+            sqlx::query_scalar("UPDATE change_counter SET latest = latest + 1 RETURNING latest")
+                .fetch_one(&mut *transaction)
+                .await?;
         sqlx::query("INSERT INTO changes (number, subject, expires_at) VALUES ($1, $2, $3)")
             .bind(number)
             .bind(json(subject)?)

@@ -61,7 +61,10 @@ impl Store {
     /// Removes a client and ends its grants. Returns false if it was not stored.
     pub async fn remove_client(&self, id: &str) -> Result<bool> {
         let mut transaction = self.begin().await?;
-        let removed = sqlx::query("DELETE FROM clients WHERE id = $1").bind(id).execute(&mut *transaction).await?;
+        let removed = sqlx::query("DELETE FROM clients WHERE id = $1")
+            .bind(id)
+            .execute(&mut *transaction)
+            .await?;
         if removed.rows_affected() == 0 {
             return Ok(false);
         }

@@ -20,19 +20,20 @@ impl Store {
             .bind(grant.user_id.to_string())
             .execute(&mut *transaction)
             .await?;
-        let held: i64 =
-            sqlx::query_scalar("SELECT COUNT(*) FROM grants WHERE user_id = $1 AND ended = 0 AND expires_at > $2")
-                .bind(grant.user_id.to_string())
-                .bind(grant.created_at)
-                .fetch_one(&mut *transaction)
-                .await?;
+        let held: i64 = sqlx::query_scalar(
+            "SELECT COUNT(*) FROM grants WHERE user_id = $1 AND ended = 0 AND expires_at > $2",
+        )
+        .bind(grant.user_id.to_string())
+        .bind(grant.created_at)
+        .fetch_one(&mut *transaction)
+        .await?;
         if user.rows_affected() == 0 || held >= max_per_user {
             return Ok(false);
         }
         sqlx::query(
             "INSERT INTO grants (id, user_id, client_id, server, scope, generation, superseded,
-                 created_at, refreshed_at, expires_at, ended)
-             VALUES ($1, $2, $3, $4, $5, $6, '[]', $7, $7, $8, 0)",
+                 created_at, refreshed_at, expires_at, ended, asked)
+             VALUES ($1, $2, $3, $4, $5, $6, '[]', $7, $7, $8, 0, $9)",
         )
         .bind(grant.id.to_string())
         .bind(grant.user_id.to_string())
@@ -42,6 +43,7 @@ impl Store {
         .bind(grant.generation)
         .bind(grant.created_at)
         .bind(grant.expires_at)
+        .bind(grant.asked.to_string())
         .execute(&mut *transaction)
         .await?;
         transaction.commit().await?;
@@ -71,7 +73,11 @@ impl Store {
     }
 
     /// The live grants that fit `filter`, each with its user's name.
-    pub async fn live_grants(&self, filter: &GrantFilter<'_>, now: Time) -> Result<Vec<(Grant, String)>> {
+    pub async fn live_grants(
+        &self,
+        filter: &GrantFilter<'_>,
+        now: Time,
+    ) -> Result<Vec<(Grant, String)>> {
         let query = sqlx::query(
             "SELECT grants.*, users.name FROM grants JOIN users ON users.id = user_id
              WHERE ended = 0 AND expires_at > $1 AND ($2 IS NULL OR user_id = $2)
@@ -113,6 +119,7 @@ fn grant(row: AnyRow) -> sqlx::Result<Grant> {
         client_id: row.try_get("client_id")?,
         server: row.try_get("server")?,
         scope: Scopes::parse(&row.try_get::<String, _>("scope")?),
+        asked: Scopes::parse(&row.try_get::<String, _>("asked")?),
         generation: row.try_get("generation")?,
         superseded: row.json::<Vec<i64>>("superseded")?.into_iter().map(Time).collect(),
         created_at: row.try_get("created_at")?,

@@ -66,10 +66,12 @@ impl Store {
         let file = Self::sqlite_file(data_dir);
         let context = || format!("cannot open {}", file.display());
         create_private_file(&file).with_context(context)?;
-        let url = url::Url::from_file_path(std::path::absolute(&file)?).ok().with_context(context)?;
+        let url =
+            url::Url::from_file_path(std::path::absolute(&file)?).ok().with_context(context)?;
         let options = connect_options(&format!("sqlite://{}", url.path()))?;
         let pool = |size| {
-            let pool = pool_options(size).test_before_acquire(false).idle_timeout(None).max_lifetime(None);
+            let pool =
+                pool_options(size).test_before_acquire(false).idle_timeout(None).max_lifetime(None);
             pool.after_connect(|db, _| Box::pin(async { db.execute(SQLITE_SETUP).await.map(drop) }))
         };
         // Two first starts must not both migrate, and sqlx takes no lock on SQLite.
@@ -81,11 +83,14 @@ impl Store {
     }
 
     pub async fn open_postgres(url: &Secret) -> anyhow::Result<Self> {
-        let is_postgres = ["postgres://", "postgresql://"].iter().any(|s| url.expose().starts_with(s));
+        let is_postgres =
+            ["postgres://", "postgresql://"].iter().any(|s| url.expose().starts_with(s));
         anyhow::ensure!(is_postgres, "`database` must be a URL that starts with postgres://");
         let pool = pool_options(10).connect_with(connect_options(url.expose())?).await;
         let pool = pool.context("cannot connect to PostgreSQL")?;
-        Self { reader: pool.clone(), writer: pool, is_sqlite: false }.migrated(&POSTGRES_MIGRATIONS).await
+        Self { reader: pool.clone(), writer: pool, is_sqlite: false }
+            .migrated(&POSTGRES_MIGRATIONS)
+            .await
     }
 
     async fn migrated(self, migrations: &Migrator) -> anyhow::Result<Self> {
@@ -103,31 +108,39 @@ impl Store {
     }
 
     pub async fn key_fingerprints(&self) -> Result<Vec<Digest>> {
-        Ok(sqlx::query_scalar("SELECT fingerprint FROM key_fingerprints").fetch_all(&self.reader).await?)
+        Ok(sqlx::query_scalar("SELECT fingerprint FROM key_fingerprints")
+            .fetch_all(&self.reader)
+            .await?)
     }
 
     pub async fn add_key_fingerprint(&self, fingerprint: &Digest) -> Result<()> {
-        sqlx::query("INSERT INTO key_fingerprints (fingerprint) VALUES ($1) ON CONFLICT DO NOTHING")
-            .bind(fingerprint)
-            .execute(&self.writer)
-            .await?;
+        sqlx::query(
+            "INSERT INTO key_fingerprints (fingerprint) VALUES ($1) ON CONFLICT DO NOTHING",
+        )
+        .bind(fingerprint)
+        .execute(&self.writer)
+        .await?;
         Ok(())
     }
 
     /// Whether this is the first use of a value, which is then remembered until `expires_at`.
     pub async fn use_once(&self, value: &Digest, expires_at: Time) -> Result<bool> {
-        let inserted =
-            sqlx::query("INSERT INTO used_once (digest, expires_at) VALUES ($1, $2) ON CONFLICT DO NOTHING")
-                .bind(value)
-                .bind(expires_at)
-                .execute(&self.writer)
-                .await?;
+        let inserted = sqlx::query(
+            "INSERT INTO used_once (digest, expires_at) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        )
+        .bind(value)
+        .bind(expires_at)
+        .execute(&self.writer)
+        .await?;
         Ok(inserted.rows_affected() == 1)
     }
 
     /// Takes back a [`Self::use_once`] that led to nothing.
     pub async fn undo_use(&self, value: &Digest) -> Result<()> {
-        sqlx::query("DELETE FROM used_once WHERE digest = $1").bind(value).execute(&self.writer).await?;
+        sqlx::query("DELETE FROM used_once WHERE digest = $1")
+            .bind(value)
+            .execute(&self.writer)
+            .await?;
         Ok(())
     }
 
@@ -154,7 +167,9 @@ impl Store {
 
 fn connect_options(url: &str) -> anyhow::Result<AnyConnectOptions> {
     sqlx::any::install_default_drivers();
-    Ok(AnyConnectOptions::from_str(url).context("`database` is not a URL")?.disable_statement_logging())
+    Ok(AnyConnectOptions::from_str(url)
+        .context("`database` is not a URL")?
+        .disable_statement_logging())
 }
 
 fn pool_options(size: u32) -> AnyPoolOptions {
@@ -183,7 +198,9 @@ trait Columns {
 
 impl Columns for AnyRow {
     fn id(&self, column: &str) -> sqlx::Result<Id> {
-        self.try_get::<String, _>(column)?.parse().map_err(|error| sqlx::Error::Decode(Box::new(error)))
+        self.try_get::<String, _>(column)?
+            .parse()
+            .map_err(|error| sqlx::Error::Decode(Box::new(error)))
     }
 
     fn flag(&self, column: &str) -> sqlx::Result<bool> {
@@ -191,7 +208,8 @@ impl Columns for AnyRow {
     }
 
     fn json<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T> {
-        serde_json::from_str(&self.try_get::<String, _>(column)?).map_err(|e| sqlx::Error::Decode(e.into()))
+        serde_json::from_str(&self.try_get::<String, _>(column)?)
+            .map_err(|e| sqlx::Error::Decode(e.into()))
     }
 }
 

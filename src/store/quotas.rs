@@ -45,7 +45,11 @@ impl Store {
     }
 }
 
-fn adjust(account: &str, period_end: Time, by: i64) -> sqlx::query::Query<'static, sqlx::Any, sqlx::any::AnyArguments> {
+fn adjust(
+    account: &str,
+    period_end: Time,
+    by: i64,
+) -> sqlx::query::Query<'static, sqlx::Any, sqlx::any::AnyArguments> {
     sqlx::query("UPDATE quotas SET leased = leased + $3 WHERE account = $1 AND expires_at = $2")
         .bind(account)
         .bind(period_end)

@@ -21,7 +21,10 @@ impl Store {
     }
 
     pub async fn end_signin(&self, cookie: &Digest) -> Result<()> {
-        sqlx::query("DELETE FROM signins WHERE digest = $1").bind(cookie).execute(&self.writer).await?;
+        sqlx::query("DELETE FROM signins WHERE digest = $1")
+            .bind(cookie)
+            .execute(&self.writer)
+            .await?;
         Ok(())
     }
 }

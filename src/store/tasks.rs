@@ -18,7 +18,14 @@ impl TaskOrigin {
 
 impl Store {
     /// A server that hands out an id again has forgotten the earlier task, so the new owner wins.
-    pub async fn add_task(&self, server: &str, id: &str, owner: &str, origin: &TaskOrigin, expires_at: Time) -> Result<()> {
+    pub async fn add_task(
+        &self,
+        server: &str,
+        id: &str,
+        owner: &str,
+        origin: &TaskOrigin,
+        expires_at: Time,
+    ) -> Result<()> {
         sqlx::query(
             "INSERT INTO tasks (digest, owner, origin, expires_at) VALUES ($1, $2, $3, $4)
              ON CONFLICT (digest) DO UPDATE
@@ -36,7 +43,8 @@ impl Store {
     /// The origin of a task, if it is `owner`'s.
     pub async fn task(&self, server: &str, id: &str, owner: &str) -> Result<Option<TaskOrigin>> {
         let query = sqlx::query("SELECT origin FROM tasks WHERE digest = $1 AND owner = $2");
-        let query = query.bind(digest(server, id)).bind(owner).try_map(|row: AnyRow| row.json("origin"));
+        let query =
+            query.bind(digest(server, id)).bind(owner).try_map(|row: AnyRow| row.json("origin"));
         Ok(query.fetch_optional(&self.reader).await?)
     }
 }

@@ -26,18 +26,25 @@ impl Store {
         let mut transaction = self.begin().await?;
         // Locking the counter's row lines up rivals on PostgreSQL.
         sqlx::query("UPDATE change_counter SET latest = latest").execute(&mut *transaction).await?;
-        let other = sqlx::query("SELECT id FROM users LIMIT 1").fetch_optional(&mut *transaction).await?;
+        let other =
+            sqlx::query("SELECT id FROM users LIMIT 1").fetch_optional(&mut *transaction).await?;
         let added = other.is_none() && insert(&mut transaction, user, password_hash).await?;
         transaction.commit().await?;
         Ok(added)
     }
 
     pub async fn has_users(&self) -> Result<bool> {
-        Ok(sqlx::query("SELECT id FROM users LIMIT 1").fetch_optional(&self.reader).await?.is_some())
+        Ok(sqlx::query("SELECT id FROM users LIMIT 1")
+            .fetch_optional(&self.reader)
+            .await?
+            .is_some())
     }
 
     pub async fn users(&self) -> Result<Vec<User>> {
-        Ok(sqlx::query("SELECT * FROM users ORDER BY name").try_map(user).fetch_all(&self.reader).await?)
+        Ok(sqlx::query("SELECT * FROM users ORDER BY name")
+            .try_map(user)
+            .fetch_all(&self.reader)
+            .await?)
     }
 
     pub async fn user(&self, id: Id) -> Result<Option<User>> {
@@ -47,18 +54,26 @@ impl Store {
 
     /// The users with this name or this email address.
     pub async fn users_called(&self, who: &str) -> Result<Vec<User>> {
-        let query = sqlx::query("SELECT * FROM users WHERE name = $1 OR name = $2 OR email = $2 ORDER BY name");
-        Ok(query.bind(who).bind(who.to_ascii_lowercase()).try_map(user).fetch_all(&self.reader).await?)
+        let query = sqlx::query(
+            "SELECT * FROM users WHERE name = $1 OR name = $2 OR email = $2 ORDER BY name",
+        );
+        Ok(query
+            .bind(who)
+            .bind(who.to_ascii_lowercase())
+            .try_map(user)
+            .fetch_all(&self.reader)
+            .await?)
     }
 
     /// A local user, and the hash of their password.
     pub async fn credentials(&self, name: &str) -> Result<Option<(User, Secret)>> {
-        let found = sqlx::query("SELECT * FROM users WHERE name = $1 AND password_hash IS NOT NULL")
-            .bind(name)
-            .try_map(|row: AnyRow| {
-                let hash: String = row.try_get("password_hash")?;
-                Ok((user(row)?, hash.into()))
-            });
+        let found =
+            sqlx::query("SELECT * FROM users WHERE name = $1 AND password_hash IS NOT NULL")
+                .bind(name)
+                .try_map(|row: AnyRow| {
+                    let hash: String = row.try_get("password_hash")?;
+                    Ok((user(row)?, hash.into()))
+                });
         Ok(found.fetch_optional(&self.reader).await?)
     }
 
@@ -83,14 +98,20 @@ impl Store {
         let mut transaction = self.begin().await?;
         update.execute(&mut *transaction).await?;
         if matches!(change, UserChange::Disable | UserChange::Password(_)) {
-            query("UPDATE grants SET ended = 1 WHERE user_id = $1").execute(&mut *transaction).await?;
+            query("UPDATE grants SET ended = 1 WHERE user_id = $1")
+                .execute(&mut *transaction)
+                .await?;
             query("DELETE FROM signins WHERE user_id = $1").execute(&mut *transaction).await?;
         }
         self.commit_change(transaction, &Subject::User(id)).await
     }
 }
 
-async fn insert(transaction: &mut Transaction, user: &User, password_hash: &Secret) -> Result<bool> {
+async fn insert(
+    transaction: &mut Transaction,
+    user: &User,
+    password_hash: &Secret,
+) -> Result<bool> {
     let inserted = sqlx::query(
         "INSERT INTO users (id, name, email, password_hash, group_names, claims, admin, disabled, created_at)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",

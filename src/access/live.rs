@@ -1,0 +1,254 @@
+//! Authenticating calls from memory, and forgetting in time what the store says has changed.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use quick_cache::sync::Cache;
+use tokio::{sync::watch, time::Instant};
+
+use super::{Access, tokens::AccessToken};
+use crate::{
+    config::Server,
+    model::{Actor, Grant, Id, Principal, Time},
+    policy::Standing,
+    store::{StoreError, Subject},
+};
+
+const WARM_GRANTS: usize = 131_072;
+/// In a storm of changes, the last load serves its own call without being kept.
+const LOAD_ATTEMPTS: usize = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const POLL_TIMEOUT: Duration = Duration::from_secs(5);
+/// After this long without the store, what is in memory is no longer trusted.
+const MAX_SILENCE: Duration = Duration::from_secs(30);
+
+/// Someone whose token is good for this server. Only [`Access::authenticate`] makes one, and the
+/// token is not in it.
+pub struct Caller {
+    live: Arc<Live>,
+    scope: String,
+    expires_at: Time,
+}
+
+struct Live {
+    grant: Id,
+    server: String,
+    actor: Actor,
+    standing: OnceLock<Standing>,
+}
+
+impl Caller {
+    pub fn actor(&self) -> &Actor {
+        &self.live.actor
+    }
+
+    pub fn grant(&self) -> Id {
+        self.live.grant
+    }
+
+    /// With spaces between.
+    pub fn scope(&self) -> &str {
+        &self.scope
+    }
+
+    pub fn expires_at(&self) -> Time {
+        self.expires_at
+    }
+
+    /// The caller's standing, which is kept with the grant until something about it changes.
+    pub fn standing(&self, work_out: impl FnOnce(&Actor) -> Standing) -> &Standing {
+        self.live.standing.get_or_init(|| work_out(&self.live.actor))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("the token is not one of ours")]
+    Unknown,
+    #[error("the token has expired")]
+    Expired(Id),
+    #[error("the token's grant has ended")]
+    Ended(Id),
+    #[error("the token is for another server")]
+    OtherServer(Id),
+    #[error("the store has been unreachable for too long")]
+    StoreLost,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Why a call in progress must stop.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Ending {
+    #[error("the caller's access was revoked or changed")]
+    Revoked,
+    #[error("the store has been unreachable for too long")]
+    StoreLost,
+}
+
+pub(super) struct Warm {
+    /// `None` for a grant that has ended: none comes back to life.
+    grants: Cache<Id, Option<Arc<Live>>>,
+    /// The number of the last change that was applied.
+    seen: tokio::sync::Mutex<i64>,
+    /// Goes up before and after each eviction.
+    epoch: watch::Sender<u64>,
+    store_lost: AtomicBool,
+}
+
+impl Default for Warm {
+    fn default() -> Self {
+        Self {
+            grants: Cache::new(WARM_GRANTS),
+            seen: tokio::sync::Mutex::new(0),
+            epoch: watch::Sender::new(0),
+            store_lost: AtomicBool::new(false),
+        }
+    }
+}
+
+impl Access {
+    pub async fn authenticate(
+        &self,
+        token: &[u8],
+        server: &Server,
+        now: Time,
+    ) -> Result<Caller, Rejection> {
+        let token = AccessToken::open(&self.keys, token).ok_or(Rejection::Unknown)?;
+        if token.expires_at <= now {
+            return Err(Rejection::Expired(token.grant));
+        }
+        let live = self.live(token.grant, now).await?.ok_or(Rejection::Ended(token.grant))?;
+        if live.server != server.name {
+            return Err(Rejection::OtherServer(token.grant));
+        }
+        Ok(Caller { live, scope: token.scope, expires_at: token.expires_at })
+    }
+
+    /// Resolves once the caller is no longer who they were when they were let in.
+    pub async fn ending(&self, caller: &Caller) -> Ending {
+        let mut epoch = self.warm.epoch.subscribe();
+        loop {
+            match self.live(caller.grant(), Time::now()).await {
+                Ok(Some(live)) if live.actor == *caller.actor() => {}
+                Ok(_) => return Ending::Revoked,
+                Err(_) => return Ending::StoreLost,
+            }
+            _ = epoch.changed().await;
+        }
+    }
+
+    pub fn has_store(&self) -> bool {
+        !self.warm.store_lost.load(SeqCst)
+    }
+
+    /// Applies the changes that this or any other process has made.
+    pub async fn catch_up(&self) -> Result<(), StoreError> {
+        let warm = &self.warm;
+        let mut seen = warm.seen.lock().await;
+        let changes = self.store.changes_after(*seen).await?;
+        if changes.subjects.is_empty() {
+            return Ok(());
+        }
+        warm.epoch.send_if_modified(|epoch| {
+            *epoch += 1;
+            false
+        });
+        for subject in &changes.subjects {
+            let keep = |keeps: &dyn Fn(&Actor) -> bool| {
+                warm.grants.retain(|_, live| live.as_ref().is_none_or(|live| keeps(&live.actor)));
+            };
+            match subject {
+                Subject::Grant(id) => _ = warm.grants.remove(id),
+                Subject::User(id) => keep(&|actor| actor.principal.user().id != *id),
+                Subject::Client(id) => keep(&|actor| actor.client_id != *id),
+                Subject::Everything => warm.grants.clear(),
+            }
+        }
+        warm.epoch.send_modify(|epoch| *epoch += 1);
+        *seen = changes.latest;
+        Ok(())
+    }
+
+    /// Keeps catching up, for as long as the gateway runs.
+    pub async fn watch_store(&self) {
+        let mut last_contact = Instant::now();
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if let Ok(Ok(())) = tokio::time::timeout(POLL_TIMEOUT, self.catch_up()).await {
+                last_contact = Instant::now();
+            }
+            let is_lost = last_contact.elapsed() >= MAX_SILENCE;
+            if self.warm.store_lost.swap(is_lost, SeqCst) != is_lost {
+                self.warm.epoch.send_modify(|epoch| *epoch += 1);
+                match is_lost {
+                    true => {
+                        tracing::error!("the store is unreachable; refusing calls until it is back")
+                    }
+                    false => tracing::info!("the store is back"),
+                }
+            }
+        }
+    }
+
+    /// A grant and who acts under it, if the grant, the user and the client are all still good.
+    pub(super) async fn load(
+        &self,
+        id: Id,
+        now: Time,
+    ) -> Result<Option<(Grant, Actor)>, StoreError> {
+        let Some(grant) = self.store.grant(id).await?.filter(|grant| self.is_live(grant, now))
+        else {
+            return Ok(None);
+        };
+        let user = self.store.user(grant.user_id).await?.filter(|user| !user.disabled);
+        let client = self.clients.known(&grant.client_id).await?;
+        Ok(user.zip(client).map(|(user, client)| {
+            let client_id = grant.client_id.clone();
+            (
+                grant,
+                Actor { principal: Principal::person(user), client_id, client_kind: client.kind },
+            )
+        }))
+    }
+
+    async fn live(&self, id: Id, now: Time) -> Result<Option<Arc<Live>>, Rejection> {
+        if !self.has_store() {
+            return Err(Rejection::StoreLost);
+        }
+        match self.warm.grants.get(&id) {
+            Some(live) => Ok(live),
+            None => Ok(Box::pin(self.warm_up(id, now)).await?),
+        }
+    }
+
+    async fn warm_up(&self, id: Id, now: Time) -> Result<Option<Arc<Live>>, StoreError> {
+        let mut live = None;
+        for _ in 0..LOAD_ATTEMPTS {
+            let epoch = *self.warm.epoch.borrow();
+            let loading = async {
+                let loaded = self.load(id, now).await?;
+                Ok::<_, StoreError>(loaded.map(|(grant, actor)| {
+                    Arc::new(Live {
+                        grant: id,
+                        server: grant.server,
+                        actor,
+                        standing: OnceLock::new(),
+                    })
+                }))
+            };
+            live = self.warm.grants.get_or_insert_async(&id, loading).await?;
+            if *self.warm.epoch.borrow() == epoch {
+                break;
+            }
+            // The load may have read what a change has replaced since, and missed its eviction.
+            self.warm.grants.remove(&id);
+        }
+        Ok(live)
+    }
+}

@@ -1,0 +1,146 @@
+//! The core, put together from a config: what every face and command works with.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use crate::{
+    access::{Access, Clients},
+    audit::{Redactor, Trail},
+    backend::Backend,
+    config::{Config, Server},
+    identity::Identity,
+    keys::{self, Keys},
+    limits::{Meter, Meters, Quotas},
+    outbound::Outbound,
+    policy::Policy,
+    store::Store,
+};
+
+pub struct App {
+    pub config: Arc<Config>,
+    pub store: Store,
+    pub keys: Arc<Keys>,
+    pub outbound: Arc<Outbound>,
+    pub identity: Identity,
+    pub access: Access,
+    pub routes: Vec<Arc<Route>>,
+    pub meters: Meters,
+    pub quotas: Quotas,
+    pub trail: Arc<Trail>,
+    pub redactor: Redactor,
+}
+
+/// Everything about one server.
+pub struct Route {
+    pub server: Arc<Server>,
+    pub policy: Policy,
+    /// One for each of the policy's limits, in their order.
+    pub meters: Vec<Arc<Meter>>,
+    pub backend: Backend,
+}
+
+/// The part of an [`App`] that needs no store. Building it reads every secret and file that the
+/// config names, so `check` and `serve` find the same faults.
+pub struct Prepared {
+    pub outbound: Arc<Outbound>,
+    pub routes: Vec<Arc<Route>>,
+    meters: Meters,
+    redactor: Redactor,
+    keys: Option<Keys>,
+}
+
+impl Prepared {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let mut meters = Meters::default();
+        let mut routes = Vec::new();
+        for server in &config.servers {
+            let policy = Policy::new(config, server)?;
+            routes.push(Arc::new(Route {
+                meters: policy.limits().iter().map(|limit| meters.meter(limit)).collect(),
+                backend: Backend::new(config, server)?,
+                server: server.clone(),
+                policy,
+            }));
+        }
+        Clients::configured(config)?;
+        config.database.as_ref().map(|url| config.source.secret(url, 1)).transpose()?;
+        let secrets =
+            config.secret_keys.iter().map(|key| config.source.secret(key, keys::MIN_KEY_LENGTH));
+        let secrets: Vec<_> = secrets.collect::<Result<_, _>>()?;
+        let ca_file = config.outbound.ca_file.as_ref().map(|file| config.source.path(file));
+        let networks: Vec<_> =
+            config.outbound.cimd_networks.iter().map(|network| network.0.0).collect();
+        let redactor = Redactor::new(&config.audit.redact);
+        Ok(Self {
+            outbound: Arc::new(Outbound::new(ca_file.as_deref(), &networks)?),
+            redactor: redactor
+                .map_err(|error| config.source.whole().error(format!("`audit.redact`: {error}")))?,
+            keys: secrets.split_first().map(|(first, older)| Keys::new(first, older)),
+            routes,
+            meters,
+        })
+    }
+
+    pub fn route(&self, server: &Server) -> &Route {
+        let route = self.routes.iter().find(|route| route.server.name == server.name);
+        route.expect("each server of the config has a route")
+    }
+}
+
+impl App {
+    pub async fn open(config: Config) -> anyhow::Result<Self> {
+        let Prepared { outbound, routes, meters, redactor, keys } = Prepared::new(&config)?;
+        let config = Arc::new(config);
+        let store = open_store(&config).await?;
+        let keys = Arc::new(matching_keys(&config, &store, keys).await?);
+        let clients = Clients::new(config.clone(), store.clone(), outbound.clone())?;
+        let access = Access::new(config.clone(), store.clone(), keys.clone(), clients);
+        access.catch_up().await?;
+        Ok(Self {
+            identity: Identity::new(store.clone(), keys.clone()),
+            quotas: Quotas::new(store.clone()),
+            trail: Arc::new(Trail::new(config.audit.max_size.get())),
+            config,
+            store,
+            keys,
+            outbound,
+            access,
+            routes,
+            meters,
+            redactor,
+        })
+    }
+
+    pub fn route(&self, server: &str) -> Option<&Arc<Route>> {
+        self.routes.iter().find(|route| route.server.name == server)
+    }
+}
+
+pub async fn open_store(config: &Config) -> anyhow::Result<Store> {
+    match &config.database {
+        Some(url) => Store::open_postgres(&config.source.secret(url, 1)?).await,
+        None => Store::open_sqlite(&config.data_dir).await,
+    }
+}
+
+/// Starting with the wrong key would sign everyone out without a word, so it is an error.
+async fn matching_keys(
+    config: &Config,
+    store: &Store,
+    configured: Option<Keys>,
+) -> anyhow::Result<Keys> {
+    let known = store.key_fingerprints().await?;
+    let keys = match configured {
+        Some(keys) => keys,
+        None => Keys::from_file(&config.data_dir.join("key"), known.is_empty())?,
+    };
+    let is_known =
+        |ours: &crate::model::Digest| known.iter().any(|known| known.as_str() == ours.as_str());
+    anyhow::ensure!(
+        known.is_empty() || keys.fingerprints().any(is_known),
+        "this database belongs to another key; put that key in `secret_keys`, after the new one"
+    );
+    store.add_key_fingerprint(keys.fingerprints().next().context("there is no key")?).await?;
+    Ok(keys)
+}

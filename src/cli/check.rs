@@ -1,0 +1,190 @@
+//! `mcpgate check`.
+
+use std::{collections::HashSet, time::Duration};
+
+use clap::Args;
+
+use super::{
+    Files,
+    explain::{self, Subject},
+    output::say,
+};
+use crate::{
+    app::{Prepared, Route},
+    backend::BackendError,
+    config::{Clause, Config, Expectation, Test},
+    mcp::{Method, answer::Hints},
+    model::{Names, Principal, Target, TargetKind, User, text},
+    outbound::Pool,
+    policy::Question,
+    server,
+};
+
+#[derive(Args)]
+pub struct Check {
+    /// Also ask each server what it offers, and report rules and limits that select none of it
+    #[arg(long)]
+    live: bool,
+}
+
+impl Check {
+    /// Returns whether everything is in order.
+    pub(super) async fn run(self, files: &Files) -> anyhow::Result<bool> {
+        let (config, path) = (files.load_with(files.overrides())?, files.path().display());
+        anyhow::ensure!(!config.servers.is_empty(), "{path} has no [servers.NAME]");
+        let prepared = Prepared::new(&config)?;
+        server::tls_config(&config)?;
+        config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+
+        let mut problems = Vec::new();
+        for (place, test) in &config.tests {
+            if let Err(error) = run_test(&config, &prepared, test) {
+                let name =
+                    test.name.as_ref().map(|name| format!(" \"{name}\"")).unwrap_or_default();
+                problems.push(format!("{place}: the test{name} failed: {error}"));
+            }
+        }
+        if self.live {
+            problems.extend(check_live(&prepared).await?);
+        }
+        for problem in &problems {
+            eprintln!("error: {}", text::printable(problem));
+        }
+        if problems.is_empty() {
+            let (servers, tests) = (
+                text::counted(config.servers.len(), "server"),
+                text::counted(config.tests.len(), "test"),
+            );
+            say!("{path} is valid: {servers}, {tests} passed.")?;
+        }
+        Ok(problems.is_empty())
+    }
+}
+
+fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result<()> {
+    let test = test.clone();
+    let server = explain::named_server(config, test.server.as_deref())?;
+    let policy = &prepared.route(server).policy;
+    let user = User {
+        email: test.email,
+        groups: test.groups.into_iter().collect(),
+        claims: test.claims.into_iter().collect(),
+        ..User::local(&test.user).map_err(anyhow::Error::msg)?
+    };
+    let actor = explain::actor(config, Principal::person(user), test.client.as_deref());
+    let subject = Subject {
+        tool: test.tool,
+        prompt: test.prompt,
+        resource: test.resource,
+        method: test.method,
+    };
+    let arguments = test.args.map(|arguments| serde_json::Value::from(arguments).to_string());
+    let scope = test.scopes.map_or_else(|| policy.scopes().to_string(), |scopes| scopes.join(" "));
+    let question = Question {
+        actor: &actor,
+        any_client: test.client.is_none(),
+        scope: &scope,
+        call: subject.call(arguments.as_deref())?,
+    };
+    let hints = Hints {
+        read_only: test.read_only,
+        destructive: !test.read_only && test.destructive.unwrap_or(true),
+        ..Hints::default()
+    };
+    match (test.expect, policy.explain(config, &question, hints).refusal) {
+        (Expectation::Allow, Some(reason)) => {
+            anyhow::bail!("expected allow, but it is denied: {reason}")
+        }
+        (Expectation::Deny, None) => anyhow::bail!("expected deny, but it is allowed"),
+        _ => Ok(()),
+    }
+}
+
+async fn check_live(prepared: &Prepared) -> anyhow::Result<Vec<String>> {
+    let pool = prepared.outbound.pool(Duration::from_secs(1));
+    let offers =
+        futures_util::future::join_all(prepared.routes.iter().map(|route| offer(route, &pool)))
+            .await;
+    let mut problems = Vec::new();
+    for (route, offer) in prepared.routes.iter().zip(&offers) {
+        match offer {
+            Ok(offer) => {
+                let count = |kind: TargetKind| {
+                    text::counted(offer.iter().filter(|(k, _)| *k == kind).count(), kind.noun())
+                };
+                say!("{} offers {}.", route.server.name, TargetKind::ALL.map(count).join(", "))?;
+            }
+            Err(error) => problems.push(format!("{}: {}", route.server.name, error.diagnosis())),
+        }
+    }
+    let mut seen = HashSet::new();
+    for clause in prepared.routes.iter().flat_map(|route| route.server.clauses()) {
+        let applies = |(route, _): &(&std::sync::Arc<Route>, _)| {
+            clause.server.as_ref().is_none_or(|name| *name == route.server.name)
+        };
+        let offers: Result<Vec<_>, _> = prepared
+            .routes
+            .iter()
+            .zip(&offers)
+            .filter(applies)
+            .map(|(_, offer)| offer.as_ref())
+            .collect();
+        if let (true, Ok(offers)) = (seen.insert(std::ptr::from_ref(clause)), offers) {
+            let offered: Vec<_> = offers
+                .into_iter()
+                .flatten()
+                .map(|(kind, name)| Target { kind: *kind, name })
+                .collect();
+            problems.extend(unused_patterns(clause, &offered));
+        }
+    }
+    Ok(problems)
+}
+
+/// A server that has no list of some kind offers nothing of it, but one list must work.
+async fn offer(route: &Route, pool: &Pool) -> Result<Vec<(TargetKind, String)>, BackendError> {
+    use TargetKind::{Prompt, Resource, Tool};
+    let lists = [
+        (Tool, Method::ListTools),
+        (Prompt, Method::ListPrompts),
+        (Resource, Method::ListResources),
+        (Resource, Method::ListTemplates),
+    ];
+    let (mut offered, mut missing) = (Vec::new(), 0);
+    for (kind, method) in lists {
+        match route.backend.list(pool, method).await {
+            Ok(items) => offered.extend(items.into_iter().map(|(name, _)| (kind, name))),
+            Err(BackendError::Unreadable(_)) if missing + 1 < lists.len() => missing += 1,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(offered)
+}
+
+fn unused_patterns(clause: &Clause, offered: &[Target<'_>]) -> Vec<String> {
+    let names = &clause.selector.names;
+    let mut unused = Vec::new();
+    for kind in TargetKind::ALL {
+        for pattern in names.of(kind).written() {
+            let patterns = TargetKind::ALL
+                .map(|each| if each == kind { std::slice::from_ref(pattern) } else { &[] });
+            let Ok(alone) = Names::new(patterns, names.except().written()) else { continue };
+            // A template stands for every URI that begins as it does.
+            let could_expand_to = |name: &str| {
+                name.split_once('{').is_some_and(|(start, _)| pattern.starts_with(start))
+            };
+            let is_selected = |target: &Target<'_>| {
+                alone.select(*target) || target.kind == kind && could_expand_to(target.name)
+            };
+            if !offered.iter().any(is_selected) {
+                unused.push(format!(
+                    "{}: {} selects nothing with `{pattern}`: no such {} is offered",
+                    clause.place,
+                    clause.name,
+                    kind.noun()
+                ));
+            }
+        }
+    }
+    unused
+}

@@ -1,0 +1,163 @@
+//! `mcpgate explain`.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use clap::Args;
+
+use super::{
+    Files,
+    admin::Admin,
+    output::{Table, say},
+};
+use crate::{
+    app::Prepared,
+    config::{Clause, Config, Server, did_you_mean},
+    mcp::{answer::Hints, json},
+    model::{Actor, ClientKind, Principal, Target, TargetKind},
+    policy::{Arguments, Call, Explanation, Finding, Policy, Question, Verb},
+};
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  mcpgate explain --user alice --server tracker --tool create_issue --args '{\"project\":\"ENG-1\"}'"
+)]
+pub struct Explain {
+    /// The caller, by name or email address
+    #[arg(long)]
+    user: String,
+    /// The server [default: the only one]
+    #[arg(long)]
+    server: Option<String>,
+    #[command(flatten)]
+    subject: Subject,
+    /// The call's arguments, as a JSON object
+    #[arg(long, value_name = "JSON", value_parser = json_object)]
+    args: Option<String>,
+    /// The client's id [default: any that the server accepts]
+    #[arg(long)]
+    client: Option<String>,
+    /// The token's scopes, with spaces between [default: all]
+    #[arg(long)]
+    scope: Option<String>,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Subject {
+    /// Calling this tool
+    #[arg(long)]
+    pub tool: Option<String>,
+    /// Getting this prompt
+    #[arg(long)]
+    pub prompt: Option<String>,
+    /// Reading this resource
+    #[arg(long, value_name = "URI")]
+    pub resource: Option<String>,
+    /// Calling a method that names none of those
+    #[arg(long)]
+    pub method: Option<String>,
+}
+
+impl Subject {
+    pub fn call<'a>(&'a self, arguments: Option<&'a str>) -> anyhow::Result<Call<'a>> {
+        let names = TargetKind::ALL.into_iter().zip([&self.tool, &self.prompt, &self.resource]);
+        let targets: Vec<_> = names
+            .filter_map(|(kind, name)| Some(Target { kind, name: name.as_deref()? }))
+            .collect();
+        let arguments = Arguments::Given(arguments);
+        match (&targets[..], &self.method) {
+            ([target], None) => Ok(Call { arguments, ..Call::using(*target) }),
+            ([], Some(method)) => Ok(Call { verb: Verb::of(method), target: None, arguments }),
+            _ => anyhow::bail!("give exactly one of `tool`, `prompt`, `resource` and `method`"),
+        }
+    }
+}
+
+impl Explain {
+    /// Returns whether the call would go through.
+    pub(super) async fn run(self, files: &Files) -> anyhow::Result<bool> {
+        files.load_with(files.overrides())?;
+        let admin = Admin::open(files).await?;
+        let (config, server) =
+            (&admin.config, named_server(&admin.config, self.server.as_deref())?);
+        let policy = Policy::new(config, server)?;
+        let actor =
+            actor(config, Principal::person(admin.user(&self.user).await?), self.client.as_deref());
+        let scope = self.scope.unwrap_or_else(|| policy.scopes().to_string());
+        let call = self.subject.call(self.args.as_deref())?;
+        let question =
+            Question { actor: &actor, any_client: self.client.is_none(), scope: &scope, call };
+
+        let hints = match call.tool().filter(|_| policy.needs_hints(config, &question)) {
+            Some(tool) => ask_for_hints(config, server, tool).await?,
+            None => Hints::default(),
+        };
+        let explanation = policy.explain(config, &question, hints);
+        print(&explanation)?;
+        Ok(explanation.refusal.is_none())
+    }
+}
+
+pub fn named_server<'a>(config: &'a Config, name: Option<&str>) -> anyhow::Result<&'a Arc<Server>> {
+    let Some(name) = name else {
+        return config.default_server().context("there are several servers; name one");
+    };
+    let names = config.servers.iter().map(|server| server.name.as_str());
+    config
+        .server(name)
+        .with_context(|| format!("there is no server `{name}`{}", did_you_mean(name, names)))
+}
+
+pub fn actor(config: &Config, principal: Principal, client_id: Option<&str>) -> Actor {
+    let client_id = client_id.unwrap_or_default().to_owned();
+    let client_kind = match &client_id {
+        id if config.clients.contains_key(id) => ClientKind::Configured,
+        id if id.starts_with("https://") => ClientKind::Document,
+        _ => ClientKind::Registered,
+    };
+    Actor { principal, client_id, client_kind }
+}
+
+async fn ask_for_hints(config: &Config, server: &Server, tool: &str) -> anyhow::Result<Hints> {
+    let prepared = Prepared::new(config)?;
+    let listed =
+        prepared.route(server).backend.tool(&prepared.outbound.pool(Duration::ZERO), tool).await;
+    let listed = listed.map_err(|error| {
+        anyhow::anyhow!("a rule reads the tool's annotations, but {}", error.diagnosis())
+    })?;
+    let hints = listed.unwrap_or_default();
+    let source =
+        if listed.is_some() { "The server says" } else { "The server does not list the tool, so" };
+    say!("{source}: read_only = {}, destructive = {}\n", hints.read_only, hints.destructive)?;
+    Ok(hints)
+}
+
+fn print(explanation: &Explanation<'_>) -> std::io::Result<()> {
+    let row = |kind: &str, clause: &Clause, text: String| {
+        let mode = if clause.is_enforced() { "" } else { " (observe only)" };
+        [kind.to_owned(), clause.name.clone(), clause.place.to_string(), text + mode]
+    };
+    let rules = explanation.rules.iter().map(|(rule, finding)| {
+        let text = match (finding, &rule.scope) {
+            (Finding::Holds, Some(scope)) => format!("holds with the scope {scope}"),
+            (Finding::Holds, None) => "holds".into(),
+            _ => format!("refuses: {}", finding.describe(rule)),
+        };
+        row("rule", &rule.clause, text)
+    });
+    let limits =
+        explanation.limits.iter().map(|limit| row("limit", &limit.clause, limit.to_string()));
+    Table::new(["KIND", "NAME", "WHERE", "RESULT"]).print(rules.chain(limits))?;
+    match &explanation.refusal {
+        Some(reason) => say!("\nDenied: {reason}."),
+        None => say!("\nAllowed."),
+    }
+}
+
+fn json_object(text: &str) -> Result<String, String> {
+    json::validate(text).map_err(|error| error.to_string())?;
+    Some(text.trim().to_owned())
+        .filter(|text| text.starts_with('{'))
+        .ok_or("it must be a JSON object".into())
+}

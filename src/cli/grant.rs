@@ -1,0 +1,130 @@
+//! `mcpgate grant`.
+
+use clap::{Args, Subcommand};
+use serde::Serialize;
+
+use super::{
+    Files,
+    admin::Admin,
+    output::{Format, moment, say},
+    usage_error,
+};
+use crate::{
+    model::{Event, Grant, Id, Time, text},
+    store::GrantFilter,
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the live grants
+    List {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// End one grant, or all that fit the filters, with their tokens and open streams
+    Revoke {
+        /// A grant's id, as `grant list` shows it
+        id: Option<Id>,
+        #[command(flatten)]
+        which: Which,
+        /// End every grant
+        #[arg(long, conflicts_with_all = ["id", "user", "client", "server"])]
+        all: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Which {
+    /// Only this user's, by name or email address
+    #[arg(long)]
+    user: Option<String>,
+    /// Only this client's, by id
+    #[arg(long)]
+    client: Option<String>,
+    /// Only those for this server
+    #[arg(long)]
+    server: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    grant: Grant,
+    user: String,
+}
+
+impl Command {
+    pub async fn run(self, files: &Files) -> anyhow::Result<()> {
+        match self {
+            Self::List { which, format } => {
+                let cells = |Listed { grant, user }: &Listed| {
+                    let [refreshed, expires] = [grant.refreshed_at, grant.expires_at].map(moment);
+                    [
+                        grant.id.to_string(),
+                        user.clone(),
+                        grant.client_id.clone(),
+                        grant.server.clone(),
+                        grant.scope.to_string(),
+                        refreshed,
+                        expires,
+                    ]
+                };
+                let headings = ["ID", "USER", "CLIENT", "SERVER", "SCOPE", "REFRESHED", "EXPIRES"];
+                format.list(
+                    &which.find(&Admin::open(files).await?).await?,
+                    headings,
+                    cells,
+                    "No live grants.",
+                )
+            }
+            Self::Revoke {
+                id: None,
+                which: Which { user: None, client: None, server: None },
+                all: false,
+            } => usage_error(
+                "say which grants to revoke: an ID, --user, --client, --server or --all",
+            ),
+            Self::Revoke { id, which, .. } => revoke(&Admin::open(files).await?, id, &which).await,
+        }
+    }
+}
+
+async fn revoke(admin: &Admin, id: Option<Id>, which: &Which) -> anyhow::Result<()> {
+    let mut doomed = which.find(admin).await?;
+    if let Some(id) = id {
+        doomed.retain(|listed| listed.grant.id == id);
+        anyhow::ensure!(
+            !doomed.is_empty(),
+            "there is no live grant {id}; see `mcpgate grant list`"
+        );
+    }
+    let ids: Vec<_> = doomed.iter().map(|listed| listed.grant.id).collect();
+    let ended = admin.store.end_grants(&ids).await?;
+    let event = |Listed { grant, user }| Event {
+        user: Some(user.into()),
+        client: Some(grant.client_id.into()),
+        server: Some(grant.server.into()),
+        grant: Some(grant.id),
+        ..Admin::event("grant revoke")
+    };
+    admin.record(doomed.into_iter().map(event)).await?;
+    Ok(say!("Revoked {}.", text::counted(ended, "grant"))?)
+}
+
+impl Which {
+    async fn find(&self, admin: &Admin) -> anyhow::Result<Vec<Listed>> {
+        let user_id = match &self.user {
+            Some(who) => Some(admin.user(who).await?.id),
+            None => None,
+        };
+        let filter = GrantFilter {
+            user_id,
+            client_id: self.client.as_deref(),
+            server: self.server.as_deref(),
+        };
+        let grants = admin.store.live_grants(&filter, Time::now()).await?;
+        Ok(grants.into_iter().map(|(grant, user)| Listed { grant, user }).collect())
+    }
+}

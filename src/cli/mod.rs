@@ -1,0 +1,146 @@
+//! The command line. Exit 0 is success, 1 a failure and 2 a usage error.
+
+mod admin;
+mod audit;
+mod check;
+mod client;
+mod demo;
+mod explain;
+mod grant;
+mod init;
+mod output;
+mod serve;
+mod user;
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::config::{Config, Overrides, Source};
+use output::say;
+
+const DEFAULT_CONFIG: &str = "mcpgate.toml";
+
+/// Puts OAuth 2.1, rules and rate limits in front of existing MCP servers.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with:\n  mcpgate demo\n  mcpgate serve --url http://127.0.0.1:3000/mcp"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    files: Files,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try the gateway in front of a small built-in MCP server
+    Demo(serve::Listening),
+    /// Run the gateway, from the config file or for one --url
+    Serve(serve::Serve),
+    /// Write a commented config file
+    Init(init::Init),
+    /// Validate the config file and run its [[tests]]
+    Check(check::Check),
+    /// Show how the rules and limits treat one call; exit 1 if it is refused
+    Explain(explain::Explain),
+    /// Search or follow the audit trail
+    Audit(audit::Audit),
+    /// Manage users
+    #[command(subcommand)]
+    User(user::Command),
+    /// List or revoke what people have allowed applications
+    #[command(subcommand)]
+    Grant(grant::Command),
+    /// List or remove client applications
+    #[command(subcommand)]
+    Client(client::Command),
+    /// Print the JSON Schema of the config file
+    Schema,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Files")]
+struct Files {
+    /// The config file [default: ./mcpgate.toml]
+    #[arg(long, global = true, env = "MCPGATE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the database and the key are kept [default: `data_dir`, or ./mcpgate-data]
+    #[arg(long, global = true, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Files {
+    fn path(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG))
+    }
+
+    fn exist(&self) -> bool {
+        self.config.is_some() || self.path().exists()
+    }
+
+    fn overrides(&self) -> Overrides {
+        Overrides { data_dir: self.data_dir.clone(), ..Overrides::default() }
+    }
+
+    fn load_with(&self, overrides: Overrides) -> anyhow::Result<Config> {
+        anyhow::ensure!(
+            self.exist(),
+            "there is no {DEFAULT_CONFIG} here; write one with `mcpgate init`, or serve one server with `mcpgate serve --url URL`"
+        );
+        Ok(Config::load(self.path(), overrides)?)
+    }
+
+    /// For commands that also work beside `serve --url`, which has no file.
+    fn load_or_default(&self) -> anyhow::Result<Config> {
+        if self.exist() {
+            return self.load_with(self.overrides());
+        }
+        Ok(Config::parse(Source::generated("defaults"), "", self.overrides())?)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, files } = Cli::parse();
+    match actix_web::rt::System::new().block_on(run(command, &files)) {
+        Ok(code) => code,
+        // Whoever reads our output, such as `head`, has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command, files: &Files) -> anyhow::Result<ExitCode> {
+    let succeeded = match command {
+        Command::Check(check) => check.run(files).await?,
+        Command::Explain(explain) => explain.run(files).await?,
+        Command::Demo(listening) => demo::run(files, listening).await.map(|()| true)?,
+        Command::Serve(serve) => serve.run(files).await.map(|()| true)?,
+        Command::Init(init) => init.run(files).map(|()| true)?,
+        Command::Audit(audit) => audit.run(files).await.map(|()| true)?,
+        Command::User(command) => command.run(files).await.map(|()| true)?,
+        Command::Grant(command) => command.run(files).await.map(|()| true)?,
+        Command::Client(command) => command.run(files).await.map(|()| true)?,
+        Command::Schema => say!("{:#}", Config::schema().to_value()).map(|()| true)?,
+    };
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn usage_error(message: &str) -> ! {
+    Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
+}

@@ -1,0 +1,128 @@
+//! Audit: what is known of a request so far. It is written to the trail when it is dropped, which
+//! also frees the call's concurrency slots, so no way of ending a call can skip either.
+
+use std::{borrow::Cow, net::IpAddr, rc::Rc, time::Instant};
+
+use actix_web::{HttpRequest, http::header::HeaderValue};
+
+use super::{Gateway, parse::Parsed};
+use crate::{
+    access::Caller,
+    limits::Receipt,
+    mcp::Method,
+    model::{Event, Id, Kind, Outcome, RequestId, TargetKind, Time, text},
+    policy::Verb,
+    web,
+};
+
+const LONGEST_NAME: usize = 1024;
+
+pub struct Exchange {
+    pub gateway: Rc<Gateway>,
+    pub id: RequestId,
+    pub address: IpAddr,
+    began: Instant,
+    /// The browser origin that may read the response.
+    pub origin: Option<HeaderValue>,
+    pub caller: Option<Rc<Caller>>,
+    /// The grant of a token that was refused.
+    pub grant: Option<Id>,
+    /// The JSON-RPC id of a request, as JSON.
+    pub rpc_id: Option<String>,
+    pub method: Option<Cow<'static, str>>,
+    pub target: Option<(TargetKind, String)>,
+    /// Whether it opens a stream for notifications, rather than waiting for a result.
+    pub is_listening: bool,
+    pub has_quota: bool,
+    pub receipt: Receipt,
+    pub arguments: Option<serde_json::Value>,
+    /// `None` until there is an answer; a call that ends like that was cancelled.
+    pub outcome: Option<Outcome>,
+    reason: Option<Cow<'static, str>>,
+    pub rule: Option<String>,
+    observed: Vec<String>,
+    is_recorded: bool,
+}
+
+impl Exchange {
+    pub fn begin(gateway: Rc<Gateway>, request: &HttpRequest) -> Self {
+        Self {
+            id: RequestId::new(Time::now()),
+            address: web::client_address(request, &gateway.app.config.trusted_proxies),
+            began: Instant::now(),
+            origin: None,
+            caller: None,
+            grant: None,
+            rpc_id: None,
+            method: None,
+            target: None,
+            is_listening: false,
+            has_quota: false,
+            receipt: Receipt::default(),
+            arguments: None,
+            outcome: None,
+            reason: None,
+            rule: None,
+            observed: Vec::new(),
+            is_recorded: true,
+            gateway,
+        }
+    }
+
+    pub fn describe(&mut self, parsed: &Parsed<'_>) {
+        let (message, verb) = (&parsed.message, parsed.verb());
+        self.rpc_id = message.id.filter(|_| message.is_request()).map(str::to_owned);
+        self.method = Some(
+            message
+                .known
+                .map_or_else(|| verb.name().to_owned().into(), |method| method.name().into()),
+        );
+        self.target = message.targets().next().map(|target| (target.kind, target.name.to_owned()));
+        self.is_listening = matches!(verb, Verb::OpenStream | Verb::Known(Method::Listen));
+    }
+
+    pub fn fail(&mut self, outcome: Outcome, reason: impl Into<Cow<'static, str>>) {
+        (self.outcome, self.reason) = (Some(outcome), Some(reason.into()));
+    }
+
+    pub fn observe(&mut self, names: impl Iterator<Item = String>) {
+        for name in names {
+            if !self.observed.contains(&name) {
+                self.observed.push(name);
+            }
+        }
+    }
+
+    pub fn unrecorded(mut self) -> Self {
+        self.is_recorded = false;
+        self
+    }
+
+    pub fn event(&self) -> Event<'_> {
+        let actor = self.caller.as_ref().map(|caller| caller.actor());
+        Event {
+            outcome: self.outcome.unwrap_or(Outcome::Cancelled),
+            user: actor.map(|actor| actor.principal.label().into()),
+            client: actor.map(|actor| actor.client_id.as_str().into()),
+            grant: self.caller.as_ref().map(|caller| caller.grant()).or(self.grant),
+            server: Some(self.gateway.route.server.name.as_str().into()),
+            method: self.method.as_deref().map(Cow::from),
+            name: self.target.as_ref().map(|(_, name)| text::clip(name, LONGEST_NAME).into()),
+            reason: self.reason.as_deref().map(Cow::from),
+            rule: self.rule.as_deref().map(Cow::from),
+            observed: Cow::Borrowed(&self.observed),
+            duration_us: self.began.elapsed().as_micros().try_into().ok(),
+            address: Some(self.address),
+            arguments: self.arguments.as_ref().map(Cow::Borrowed),
+            ..Event::new(self.id, Kind::Call)
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if self.is_recorded {
+            self.gateway.app.trail.push(&self.event());
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Behind us all users look alike to a server, so its handles are bound to their owner here. The
+//! binding is to user, client and server, not to the token, and so outlasts a refresh.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Exchange, Gateway};
+use crate::{
+    access::Caller,
+    keys::Purpose,
+    model::{Digest, Id, Time},
+};
+
+pub const REQUEST_STATE_LIFETIME: Duration = Duration::from_hours(1);
+pub const TASK_LIFETIME: Duration = Duration::from_hours(24 * 30);
+
+/// What a client holds between the round trips of one call.
+#[derive(Serialize, Deserialize)]
+pub struct RequestState {
+    /// The server's own state, if it had any.
+    pub server_state: Option<String>,
+    /// Present if the call has paid its quota. It pays for the next round trip, once.
+    receipt: Option<Id>,
+}
+
+impl RequestState {
+    pub fn receipt(&self) -> Option<Digest> {
+        self.receipt.map(|id| Digest::of(format!("round trip {id}")))
+    }
+}
+
+impl Gateway {
+    pub(super) fn seal_session(&self, caller: &Caller, session: &[u8]) -> String {
+        self.app.keys.seal_repeatably(Purpose::McpSession, &self.owner(caller, &[]), session)
+    }
+
+    pub(super) fn open_session(&self, caller: &Caller, sealed: &[u8]) -> Option<Vec<u8>> {
+        self.app.keys.open(Purpose::McpSession, &self.owner(caller, &[]), sealed)
+    }
+
+    pub(super) fn seal_request_state(
+        &self,
+        caller: &Caller,
+        exchange: &Exchange,
+        server_state: Option<&str>,
+    ) -> String {
+        let state = RequestState {
+            server_state: server_state.map(str::to_owned),
+            receipt: exchange.has_quota.then(Id::random),
+        };
+        let expires_at = Time::now() + REQUEST_STATE_LIFETIME;
+        self.app.keys.seal_value(
+            Purpose::RequestState,
+            &self.call_owner(caller, exchange),
+            expires_at,
+            &state,
+        )
+    }
+
+    pub(super) fn open_request_state(
+        &self,
+        caller: &Caller,
+        exchange: &Exchange,
+        sealed: &str,
+    ) -> Option<RequestState> {
+        self.app.keys.open_value(
+            Purpose::RequestState,
+            &self.call_owner(caller, exchange),
+            exchange.id.time(),
+            sealed,
+        )
+    }
+
+    fn call_owner(&self, caller: &Caller, exchange: &Exchange) -> Vec<u8> {
+        let name = exchange.target.as_ref().map_or("", |(_, name)| name);
+        self.owner(caller, &[exchange.method.as_deref().unwrap_or_default(), name])
+    }
+
+    /// Each part follows its length, so no two owners have the same bytes.
+    fn owner(&self, caller: &Caller, more: &[&str]) -> Vec<u8> {
+        let actor = caller.actor();
+        let mut owner = Vec::with_capacity(128);
+        for part in
+            [actor.principal.key(), &actor.client_id, &self.route.server.name].iter().chain(more)
+        {
+            owner.extend_from_slice(&(part.len() as u32).to_be_bytes());
+            owner.extend_from_slice(part.as_bytes());
+        }
+        owner
+    }
+}

@@ -1,0 +1,105 @@
+//! The call pipeline: route, authenticate, parse, authorize, limit, forward, filter, audit.
+//!
+//! Each stage returns a type that only it can build and that the next one takes, so a skipped check
+//! does not compile. Only `route` sees the request, and only `authenticate` the client's token.
+
+mod audit;
+mod authenticate;
+mod authorize;
+mod filter;
+mod forward;
+mod handles;
+mod limit;
+mod parse;
+mod refusal;
+mod respond;
+mod route;
+mod stream;
+
+use std::{cell::Cell, rc::Rc, sync::Arc};
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    dev::{Payload, ServiceRequest, ServiceResponse, fn_service},
+    http::Method,
+    web,
+};
+use tokio::sync::watch;
+
+use audit::Exchange;
+use refusal::Refusal;
+
+use crate::{
+    app::{App, Route},
+    backend::Reply,
+    model::Time,
+    outbound::Pool,
+    web::cors,
+};
+
+/// One worker thread's way to one server.
+pub struct Gateway {
+    app: Arc<App>,
+    route: Arc<Route>,
+    pool: Pool,
+    /// Turns true at shutdown.
+    stopping: watch::Receiver<bool>,
+    complained_at: Cell<Time>,
+}
+
+/// Call this once on each worker thread.
+pub fn routes(routes: &mut web::ServiceConfig, app: &Arc<App>, stopping: &watch::Receiver<bool>) {
+    for route in &app.routes {
+        let pool = app.outbound.pool(route.server.keep_alive);
+        let gateway = Rc::new(Gateway {
+            app: app.clone(),
+            route: route.clone(),
+            pool,
+            stopping: stopping.clone(),
+            complained_at: Cell::default(),
+        });
+        for path in [route.server.path.clone(), format!("{}/", route.server.path)] {
+            let gateway = gateway.clone();
+            routes.service(
+                web::service(path)
+                    .finish(fn_service(move |request| serve(gateway.clone(), request))),
+            );
+        }
+    }
+}
+
+async fn serve(
+    gateway: Rc<Gateway>,
+    request: ServiceRequest,
+) -> Result<ServiceResponse, actix_web::Error> {
+    let (request, mut payload) = request.into_parts();
+    // Audit: the exchange is recorded when it is dropped, so however it ends.
+    let mut exchange = Exchange::begin(gateway.clone(), &request);
+    let outcome = pipeline(&gateway, &request, &mut payload, &mut exchange).await;
+    let response: HttpResponse = match outcome {
+        Ok(Some(reply)) => respond::with_reply(exchange, reply),
+        Ok(None) => respond::finish(&mut exchange.unrecorded(), cors::preflight(request.headers())),
+        Err(refusal) => respond::with_refusal(exchange, &request, *refusal).await,
+    };
+    Ok(ServiceResponse::new(request, response))
+}
+
+/// `None` for a CORS preflight, which carries no token and goes no further than `route`.
+async fn pipeline(
+    gateway: &Gateway,
+    request: &HttpRequest,
+    payload: &mut Payload,
+    exchange: &mut Exchange,
+) -> Result<Option<Reply>, Box<Refusal>> {
+    let (token, head) = route::route(gateway, request, exchange)?;
+    if request.method() == Method::OPTIONS {
+        return Ok(None);
+    }
+    let caller = authenticate::authenticate(gateway, token, exchange).await?;
+    let body = parse::read(gateway, &head, payload).await?;
+    let parsed = parse::parse(&head, &body, exchange)?;
+    let authorized = authorize::authorize(gateway, &caller, &parsed, exchange).await?;
+    let permit = limit::limit(gateway, &caller, authorized, exchange).await?;
+    let reply = forward::forward(gateway, &caller, permit, exchange).await?;
+    filter::filter(gateway, &caller, reply, exchange).await.map(Some)
+}

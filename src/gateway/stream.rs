@@ -1,0 +1,116 @@
+//! Relays a stream event by event, for as long as the caller may have it.
+
+use std::{convert::Infallible, rc::Rc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, Stream, future::LocalBoxFuture, stream};
+
+use super::{
+    Exchange, Gateway, Refusal,
+    filter::{self, Filtered},
+};
+use crate::{
+    access::Caller,
+    backend::{BackendError, Events},
+    mcp::sse::{Event, HEARTBEAT},
+    model::{Outcome, Time},
+};
+
+/// Well below the 60 seconds after which common load balancers cut a quiet connection.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
+
+struct Relay {
+    exchange: Exchange,
+    caller: Rc<Caller>,
+    events: Events,
+    cutoff: LocalBoxFuture<'static, Refusal>,
+    has_begun: bool,
+}
+
+/// Dropping the stream, as actix-web does when the client leaves, closes the server's connection.
+pub fn relay(
+    mut exchange: Exchange,
+    caller: Rc<Caller>,
+    events: Events,
+) -> impl Stream<Item = Result<Bytes, Infallible>> {
+    if exchange.is_listening {
+        exchange.outcome = Some(Outcome::Ok);
+    }
+    let cutoff =
+        cutoff(exchange.gateway.clone(), caller.clone(), exchange.is_listening).boxed_local();
+    let relay = Box::new(Relay { exchange, caller, events, cutoff, has_begun: false });
+    stream::unfold(Some(relay), async |relay| {
+        let mut relay = relay?;
+        match relay.next().await {
+            Ok(bytes) => Some((Ok(bytes?), Some(relay))),
+            Err(refusal) => Some((Ok(relay.last_words(*refusal)?), None)),
+        }
+    })
+}
+
+async fn cutoff(gateway: Rc<Gateway>, caller: Rc<Caller>, is_listening: bool) -> Refusal {
+    let token_life = caller.expires_at().since(Time::now());
+    if !is_listening {
+        // Clients refresh only after a 401, so a call may begin in its token's last second.
+        return gateway
+            .cutoff(&caller, token_life + gateway.route.server.timeout, || Refusal::TokenRanOut)
+            .await;
+    }
+    let mut stopping = gateway.stopping.clone();
+    tokio::select! {
+        refusal = gateway.cutoff(&caller, token_life, || Refusal::TokenRanOut) => refusal,
+        _ = stopping.wait_for(|stopping| *stopping) => Refusal::Stopping,
+    }
+}
+
+impl Relay {
+    /// Only whole events leave here, so a heartbeat never lands inside one.
+    async fn next(&mut self) -> Result<Option<Bytes>, Box<Refusal>> {
+        loop {
+            // Some proxies hold the headers back until the body begins.
+            let has_begun = std::mem::replace(&mut self.has_begun, true);
+            let quiet = async {
+                if has_begun {
+                    tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+                }
+            };
+            let event = tokio::select! {
+                biased;
+                refusal = &mut self.cutoff => return Err(refusal.into()),
+                event = self.events.next() => event.map_err(Refusal::Backend)?,
+                () = quiet => return Ok(Some(HEARTBEAT)),
+            };
+            let Some(event) = event else {
+                self.exchange.outcome.get_or_insert(Outcome::Ok);
+                return Ok(None);
+            };
+            let gateway = self.exchange.gateway.clone();
+            let filtered =
+                filter::message(&gateway, &self.caller, &event.data(), &mut self.exchange).await?;
+            match filtered {
+                Filtered::Unchanged => return Ok(Some(event.0)),
+                Filtered::Edited(data) => return Ok(Some(event.with_data(&data).0)),
+                Filtered::Withheld => {}
+                Filtered::Unreadable => {
+                    return Err(Refusal::Backend(BackendError::Unreadable(
+                        "an event is not a JSON-RPC message",
+                    ))
+                    .into());
+                }
+            }
+        }
+    }
+
+    /// A call that was cut gets an error, so that its client does not wait for ever. A listener
+    /// gets none: a plain end makes it reconnect.
+    fn last_words(&mut self, refusal: Refusal) -> Option<Bytes> {
+        let exchange = &mut self.exchange;
+        let is_awaited =
+            !exchange.is_listening && exchange.outcome.is_none() && exchange.rpc_id.is_some();
+        if !is_awaited && !exchange.is_listening {
+            return None;
+        }
+        let body = refusal.explain(exchange).body;
+        is_awaited.then(|| Event::message(&body).0)
+    }
+}

@@ -1,0 +1,154 @@
+//! The consent page, and the person's answer. It is shown for every authorization, so an earlier
+//! yes to one client, redirect URI or server never covers another.
+
+use std::time::Duration;
+
+use actix_web::{HttpResponse, http::StatusCode};
+use askama::Template;
+
+use super::authorize::{Request, check_access, find_client};
+use crate::{
+    access::{Consent, GrantError},
+    config::Server,
+    keys::Purpose,
+    model::{
+        BASE_SCOPE, Client, ClientKind, Event, Kind, Outcome, Principal,
+        redirect::{self, Destination},
+    },
+    pages::{self, Browser, Errand, Problem, SignedIn},
+    web::{SmallBody, Visit},
+};
+
+const LIFETIME: Duration = Duration::from_mins(30);
+
+#[derive(Template)]
+#[template(path = "consent.html")]
+struct ConsentPage<'a> {
+    form: String,
+    request: String,
+    errand: String,
+    client: &'a Client,
+    /// Where the client's metadata document is published.
+    publisher: Option<&'a str>,
+    username: &'a str,
+    server: &'a Server,
+    server_url: String,
+    redirect_uri: &'a str,
+    redirect_host: String,
+    /// Whether the redirect leads to a program on the person's own device.
+    is_local: bool,
+    base_description: &'a str,
+    /// The scopes beyond the base one: those asked for, and those that the person may add.
+    asked: Vec<ScopeLine<'a>>,
+    optional: Vec<ScopeLine<'a>>,
+}
+
+struct ScopeLine<'a> {
+    name: &'a str,
+    description: Option<&'a str>,
+}
+
+pub fn show(
+    visit: &Visit,
+    browser: &Browser<'_>,
+    signed_in: &SignedIn,
+    client: &Client,
+    server: &Server,
+    request: &Request,
+    errand: &Errand,
+) -> HttpResponse {
+    let (app, redirect_uri) = (&visit.app, request.redirect.uri());
+    let line = |name| ScopeLine {
+        name,
+        description: app.config.scopes.get(name).and_then(|s| s.description.as_deref()),
+    };
+    let is_implied = |scope: &str| {
+        request.scope.iter().any(|asked| app.config.implied_by(asked).contains(&scope))
+    };
+    let offered =
+        app.route(&server.name).into_iter().flat_map(|route| route.policy.scopes().iter());
+    let page = ConsentPage {
+        form: browser.form_token(),
+        request: app.keys.seal_value(
+            Purpose::Consent,
+            signed_in.digest.as_str().as_bytes(),
+            visit.now + LIFETIME,
+            request,
+        ),
+        errand: errand.seal(visit),
+        publisher: client.kind.document_host(&client.id),
+        username: &signed_in.user.name,
+        server_url: app.config.site.url(&server.path),
+        redirect_host: redirect::shown_host(redirect_uri),
+        is_local: redirect::destination(redirect_uri) != Ok(Destination::Https),
+        base_description: line(BASE_SCOPE)
+            .description
+            .unwrap_or("Use this server’s tools, prompts and resources as you"),
+        asked: request.scope.iter().filter(|scope| *scope != BASE_SCOPE).map(line).collect(),
+        optional: offered.filter(|scope| !is_implied(scope)).map(line).collect(),
+        client,
+        server,
+        redirect_uri,
+    };
+    browser.show(StatusCode::OK, &page)
+}
+
+pub async fn answer(visit: Visit, body: SmallBody) -> HttpResponse {
+    let mut event = visit.event(Kind::Consent, "consent");
+    let result = decide(&visit, body, &mut event).await;
+    pages::conclude(&visit, event, result).await
+}
+
+async fn decide(
+    visit: &Visit,
+    body: SmallBody,
+    event: &mut Event<'_>,
+) -> Result<HttpResponse, Box<Problem>> {
+    let (app, browser) = (&visit.app, Browser::of(visit));
+    let form = browser.form(body)?;
+    let SignedIn { user, digest } = browser.signed_in().await?.ok_or_else(Problem::expired)?;
+    event.user = Some(user.name.clone().into());
+    let request = app.keys.open_value(
+        Purpose::Consent,
+        digest.as_str().as_bytes(),
+        visit.now,
+        form.field("request"),
+    );
+    let request: Request = request.ok_or_else(Problem::expired)?;
+    event.server = Some(request.server.clone().into());
+
+    // The client, the config and the user may all have changed while the page was open.
+    let client = find_client(visit, &request.client_id, event).await?;
+    let is_registered =
+        client.redirect_uris.iter().any(|uri| redirect::matches(uri, request.redirect.uri()));
+    let route =
+        app.route(&request.server).filter(|_| is_registered).ok_or_else(Problem::expired)?;
+    if form.field("decision") != "allow" {
+        event.refuse(Outcome::Denied, "the person said no");
+        return Ok(pages::redirect(&request.redirect.with_error(
+            visit,
+            "access_denied",
+            "the user denied the request",
+        )));
+    }
+    check_access(visit, &request, &route.server, &Principal::person(user.clone()))?;
+
+    let added = form.ticked("also").filter(|scope| route.policy.scopes().contains(scope));
+    let consent = Consent {
+        user: &user,
+        client: &client,
+        server: &route.server,
+        scope: request.scope.iter().chain(added).collect(),
+        asked: request.scope.clone(),
+        challenge: request.challenge.clone(),
+        redirect_uri: request.redirect.uri(),
+    };
+    event.name = Some(consent.scope.to_string().into());
+    let (grant, code) =
+        app.access.grant(consent, visit.now).await.map_err(|error| match error {
+            GrantError::Store(error) => error.into(),
+            error => Problem::new(StatusCode::FORBIDDEN, "You don’t have access", error),
+        })?;
+    event.grant = Some(grant);
+    Ok(pages::redirect(&request.redirect.with(visit, &[("code", code.expose())])))
+}

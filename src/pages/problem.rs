@@ -1,0 +1,115 @@
+//! The one way in which a page fails: a message for the person, and an event for the trail.
+
+use actix_web::{HttpResponse, http::StatusCode};
+use askama::Template;
+
+use crate::{
+    model::{Event, Outcome, RequestId},
+    store::StoreError,
+    web::{Repeated, Visit},
+};
+
+#[derive(Debug)]
+pub struct Problem {
+    status: StatusCode,
+    title: &'static str,
+    message: String,
+    advice: Option<&'static str>,
+    /// A label and a URL.
+    link: Option<(String, String)>,
+    /// For the trail, where it says more than the message.
+    cause: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "problem.html")]
+struct ProblemPage<'a> {
+    problem: &'a Problem,
+    request_id: Option<RequestId>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, title: &'static str, message: impl ToString) -> Box<Self> {
+        let mut message = message.to_string();
+        if let Some(first) = message.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        if !message.ends_with('.') {
+            message.push('.');
+        }
+        Box::new(Self { status, title, message, advice: None, link: None, cause: None })
+    }
+
+    pub fn bad_request(message: impl ToString) -> Box<Self> {
+        Self::new(StatusCode::BAD_REQUEST, "This request is not valid", message)
+    }
+
+    pub fn expired() -> Box<Self> {
+        Self::new(
+            StatusCode::FORBIDDEN,
+            "This page has expired",
+            "it was open for too long, or in another browser",
+        )
+        .advise(
+            "Go back to your application and connect again. Cookies must be allowed for this site.",
+        )
+    }
+
+    pub fn advise(mut self: Box<Self>, advice: &'static str) -> Box<Self> {
+        self.advice = Some(advice);
+        self
+    }
+
+    pub fn link(mut self: Box<Self>, label: String, url: String) -> Box<Self> {
+        self.link = Some((label, url));
+        self
+    }
+
+    pub fn because(mut self: Box<Self>, cause: impl ToString) -> Box<Self> {
+        self.cause = Some(cause.to_string());
+        self
+    }
+
+    pub fn page(&self, request_id: Option<RequestId>) -> HttpResponse {
+        super::render(self.status, &ProblemPage { problem: self, request_id })
+    }
+}
+
+impl From<StoreError> for Box<Problem> {
+    fn from(error: StoreError) -> Self {
+        tracing::error!(%error, "cannot serve a page");
+        Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "Try again in a moment",
+            "the gateway cannot reach its database",
+        )
+        .because(error)
+    }
+}
+
+impl From<Repeated> for Box<Problem> {
+    fn from(error: Repeated) -> Self {
+        Problem::bad_request(error)
+    }
+}
+
+/// Ends a request. `event` is recorded if there is a problem, or if it is an act: a POST.
+pub async fn conclude(
+    visit: &Visit,
+    mut event: Event<'_>,
+    result: Result<HttpResponse, Box<Problem>>,
+) -> HttpResponse {
+    let response = result.unwrap_or_else(|problem| {
+        let outcome = match problem.status {
+            StatusCode::FORBIDDEN => Outcome::Denied,
+            status if status.is_server_error() => Outcome::Failed,
+            _ => Outcome::Invalid,
+        };
+        event.refuse(outcome, problem.cause.as_ref().unwrap_or(&problem.message).clone());
+        problem.page(Some(visit.id))
+    });
+    if event.outcome != Outcome::Ok || visit.request.method() == actix_web::http::Method::POST {
+        visit.record(event).await;
+    }
+    response
+}

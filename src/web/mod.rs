@@ -1,0 +1,223 @@
+//! What every face needs of a request: its id, who sent it, and a body of bounded size and time.
+
+pub mod cors;
+mod params;
+
+use std::{
+    future::{Ready, ready},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use actix_web::{
+    FromRequest, HttpMessage, HttpRequest, HttpResponse,
+    body::{BoxBody, MessageBody},
+    dev::{Payload, ServiceRequest, ServiceResponse},
+    http::header::{self, HeaderMap, HeaderName, HeaderValue},
+    middleware::Next,
+    web::Data,
+};
+use bytes::{Bytes, BytesMut};
+use futures_util::StreamExt;
+use ipnet::IpNet;
+
+pub use params::{Params, Repeated};
+
+use crate::{
+    app::App,
+    config::Site,
+    model::{Event, Kind, RequestId, Time},
+};
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A request to anything but an MCP server. Only one that passed [`admit`] can be extracted.
+pub struct Visit {
+    pub app: Data<App>,
+    pub request: HttpRequest,
+    pub id: RequestId,
+    pub now: Time,
+    pub address: IpAddr,
+}
+
+impl FromRequest for Visit {
+    type Error = actix_web::Error;
+    type Future = Ready<Result<Self, Self::Error>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let id = request.extensions().get::<RequestId>().copied();
+        let visit = request.app_data::<Data<App>>().zip(id).map(|(app, id)| Self {
+            address: client_address(request, &app.config.trusted_proxies),
+            app: app.clone(),
+            request: request.clone(),
+            now: id.time(),
+            id,
+        });
+        ready(
+            visit.ok_or_else(|| {
+                actix_web::error::ErrorInternalServerError("this route is not guarded")
+            }),
+        )
+    }
+}
+
+impl Visit {
+    pub fn event(&self, kind: Kind, act: &'static str) -> Event<'static> {
+        Event { method: Some(act.into()), address: Some(self.address), ..Event::new(self.id, kind) }
+    }
+
+    pub async fn record(&self, mut event: Event<'_>) {
+        event.duration_us = Time::now().since(self.now).as_micros().try_into().ok();
+        self.app.trail.record(&event).await;
+    }
+
+    pub fn header(&self, name: HeaderName) -> Option<&str> {
+        self.request.headers().get(name)?.to_str().ok()
+    }
+
+    /// Our origin, as this client spells it.
+    pub fn origin(&self) -> &str {
+        let site = &self.app.config.site;
+        self.header(header::HOST)
+            .and_then(|host| site.origin_for_host(host))
+            .unwrap_or(site.issuer())
+    }
+
+    pub fn has_media_type(&self, wanted: &mime::Mime) -> bool {
+        self.request
+            .mime_type()
+            .ok()
+            .flatten()
+            .is_some_and(|sent| sent.essence_str() == wanted.essence_str())
+    }
+}
+
+/// Middleware: checks `Host` and that no deciding header is repeated, and names the request.
+pub async fn admit(
+    app: Data<App>,
+    request: ServiceRequest,
+    next: Next<impl MessageBody + 'static>,
+) -> Result<ServiceResponse<BoxBody>, actix_web::Error> {
+    let id = RequestId::new(Time::now());
+    let headers = request.headers();
+    let once = [header::HOST, header::AUTHORIZATION, header::ORIGIN, header::CONTENT_TYPE];
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
+    let mut response = if let Some(name) =
+        once.iter().find(|name| headers.get_all(*name).count() > 1)
+    {
+        request.into_response(
+            HttpResponse::BadRequest().body(format!("The {name} header is repeated.\n")),
+        )
+    } else if host.and_then(|host| app.config.site.origin_for_host(host)).is_none() {
+        request.into_response(HttpResponse::Forbidden().body(wrong_host(&app.config.site) + "\n"))
+    } else {
+        request.extensions_mut().insert(id);
+        next.call(request).await?.map_into_boxed_body()
+    };
+    name_response(response.headers_mut(), id);
+    response
+        .headers_mut()
+        .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}
+
+pub fn wrong_host(site: &Site) -> String {
+    format!("This gateway is at {}. The Host header must name it; see `public_url`.", site.issuer())
+}
+
+pub fn name_response(headers: &mut HeaderMap, id: RequestId) {
+    if let Ok(value) = id.with_text(HeaderValue::from_str) {
+        headers.insert(REQUEST_ID, value);
+    }
+}
+
+/// The nearest address that is not a trusted proxy. What lies beyond it is the client's own word.
+pub fn client_address(request: &HttpRequest, trusted_proxies: &[IpNet]) -> IpAddr {
+    let is_trusted =
+        |address: &IpAddr| trusted_proxies.iter().any(|network| network.contains(address));
+    let mut address =
+        request.peer_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
+    if !is_trusted(&address) {
+        return address;
+    }
+    let lists = request.headers().get_all(header::X_FORWARDED_FOR).rev();
+    for hop in lists.flat_map(|list| list.as_bytes().rsplit(|byte| *byte == b',')) {
+        let hop = str::from_utf8(hop).unwrap_or_default().trim();
+        // Azure's balancers add the port.
+        let Ok(hop) = hop.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip()))
+        else {
+            break;
+        };
+        address = hop.to_canonical();
+        if !is_trusted(&address) {
+            break;
+        }
+    }
+    address
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BodyError {
+    #[error("the body is larger than {}", bytesize::ByteSize(*.0 as u64))]
+    TooLarge(usize),
+    #[error("the body did not arrive whole within {} seconds", BODY_TIMEOUT.as_secs())]
+    Incomplete,
+}
+
+/// Reads a body of at most `limit` bytes. One that came in one piece is not copied.
+pub async fn read_body(
+    payload: &mut Payload,
+    length: Option<&HeaderValue>,
+    limit: usize,
+) -> Result<Bytes, BodyError> {
+    let length: Option<usize> = length.and_then(|length| length.to_str().ok()?.parse().ok());
+    if length.is_some_and(|length| length > limit) {
+        return Err(BodyError::TooLarge(limit));
+    }
+    let reading = async {
+        let mut body = BytesMut::new();
+        while let Some(chunk) = payload.next().await {
+            let chunk = chunk.map_err(|_| BodyError::Incomplete)?;
+            if body.len() + chunk.len() > limit {
+                return Err(BodyError::TooLarge(limit));
+            }
+            if body.is_empty() {
+                if length == Some(chunk.len()) {
+                    return Ok(chunk);
+                }
+                body.reserve(length.unwrap_or_default());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body.freeze())
+    };
+    tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(|_| BodyError::Incomplete)?
+}
+
+/// The body of a form or of a small JSON request.
+pub struct SmallBody(pub Result<Bytes, BodyError>);
+
+impl SmallBody {
+    pub const LIMIT: usize = 64 << 10;
+}
+
+impl FromRequest for SmallBody {
+    type Error = actix_web::Error;
+    type Future = futures_util::future::LocalBoxFuture<'static, Result<Self, Self::Error>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let (length, mut payload) =
+            (request.headers().get(header::CONTENT_LENGTH).cloned(), payload.take());
+        Box::pin(
+            async move { Ok(Self(read_body(&mut payload, length.as_ref(), Self::LIMIT).await)) },
+        )
+    }
+}
+
+/// The credentials of an `Authorization` header with this scheme, which is case-insensitive.
+pub fn credentials<'a>(header: &'a [u8], scheme: &str) -> Option<&'a [u8]> {
+    let (sent, rest) = header.split_at_checked(scheme.len())?;
+    (sent.eq_ignore_ascii_case(scheme.as_bytes()) && rest.starts_with(b" "))
+        .then(|| rest.trim_ascii())
+}
