@@ -1,0 +1,72 @@
+"""Proxies side by side, in alternating rounds, so that a slow spell of the machine hits all."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from statistics import median
+
+from . import nginx
+from .bench import Bench
+from .gateway import Gateway, basic_policy
+from .load import Load, Round
+from .mcp import Workload
+from .process import Server
+
+WARM_UP_SECONDS = 2
+
+# Starts a proxy in front of a backend, and says how to load it.
+Contender = Callable[[Bench, Workload, Server], AbstractContextManager[Load]]
+
+
+@dataclass(frozen=True)
+class Figures:
+    idle_bytes: int
+    rounds: Sequence[Round]
+
+    @property
+    def cpu_per_call(self) -> float:
+        return median(each.cpu_seconds / each.calls for each in self.rounds)
+
+    @property
+    def calls_per_second(self) -> float:
+        return median(each.calls / each.seconds for each in self.rounds)
+
+    @property
+    def p99_seconds(self) -> float:
+        return median(each.p99_seconds for each in self.rounds)
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(each.peak_bytes for each in self.rounds)
+
+
+@contextmanager
+def plain_nginx(bench: Bench, workload: Workload, backend: Server) -> Iterator[Load]:
+    # nginx ignores the token, but should have about as much to read.
+    request = workload.request.signed("x" * 100)
+    with nginx.proxy(bench, backend) as server:
+        yield Load(server, [request], workload.answer, workload.connections)
+
+
+def mcpgate(policy: str = basic_policy(), expected: bytes | None = None) -> Contender:
+    """`expected` is for a policy that changes the backend's answer."""
+
+    @contextmanager
+    def start(bench: Bench, workload: Workload, backend: Server) -> Iterator[Load]:
+        gateway = Gateway(bench, backend, policy)
+        with gateway.serve() as server:
+            request = workload.request.signed(gateway.sign_up("alice"))
+            yield Load(server, [request], expected or workload.answer, workload.connections)
+
+    return start
+
+
+def compare(bench: Bench, workload: Workload, *contenders: Contender) -> list[Figures]:
+    with ExitStack() as running:
+        backend = running.enter_context(nginx.backend(bench, workload))
+        loads = [running.enter_context(start(bench, workload, backend)) for start in contenders]
+        idle = [load.server.process.resident_bytes() for load in loads]
+        for load in loads:
+            load.run(bench, min(WARM_UP_SECONDS, bench.seconds), compare_bodies=True)
+        laps = [[load.run(bench, bench.seconds) for load in loads] for _ in range(bench.rounds)]
+    return [Figures(size, [lap[turn] for lap in laps]) for turn, size in enumerate(idle)]

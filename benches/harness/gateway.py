@@ -1,0 +1,82 @@
+"""mcpgate with its default settings, one worker and a data directory of its own."""
+
+import json
+import secrets
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from . import client, mcp, oauth
+from .bench import Bench, Failure
+from .process import HOST, Server, free_port, is_listening, pinned
+
+GROUP = "group:eng"
+# Every call is counted, and none is refused.
+AMPLE_RATE = "1000000000/s"
+
+
+def rule(**keys: str | list[str]) -> str:
+    return _table("rules", keys)
+
+
+def limit(**keys: str | list[str]) -> str:
+    return _table("limits", keys)
+
+
+def basic_policy(tools: str = mcp.TOOL) -> str:
+    allow = rule(tools=[tools], allow=[GROUP])
+    return allow + limit(tools=[tools], per=["user", "tool"], rate=AMPLE_RATE)
+
+
+def _table(name: str, keys: mcp.Json) -> str:
+    # JSON's strings and arrays are valid TOML.
+    lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    return f"[[servers.tracker.{name}]]\n{lines}"
+
+
+class Gateway:
+    def __init__(self, bench: Bench, backend: Server, policy: str) -> None:
+        self.bench = bench
+        self.port = free_port()
+        self.directory = bench.directory("mcpgate")
+        self.data_dir = self.directory / "data"
+        config = self.directory / "mcpgate.toml"
+        self.program = [bench.binary, "--config", str(config)]
+        config.write_text(f"""
+            listen = "{HOST}:{self.port}"
+            data_dir = "{self.data_dir.name}"
+            workers = 1
+
+            [clients.{oauth.CLIENT_ID}]
+            redirect_uris = ["{oauth.REDIRECT_URI}"]
+
+            [servers.tracker]
+            url = "http://{HOST}:{backend.port}/mcp"
+            path = "/mcp"
+
+            {policy}
+        """)
+
+    @contextmanager
+    def serve(self) -> Iterator[Server]:
+        log = self.directory / "mcpgate.log"
+        with pinned(self.bench.proxy_core, [*self.program, "serve"], log) as process:
+            process.wait_until(self._is_ready)
+            yield Server(process, self.port)
+
+    def command(self, *arguments: str, stdin: str = "") -> str:
+        command = [*self.program, *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise Failure(f"`mcpgate {' '.join(arguments)}` failed: {done.stderr}")
+        return done.stdout
+
+    def sign_up(self, user: str) -> str:
+        """Adds a member of `GROUP` to the running gateway, and returns their access token."""
+        password, group = secrets.token_urlsafe(), GROUP.removeprefix("group:")
+        self.command("user", "add", user, "--group", group, "--password-stdin", stdin=password)
+        return oauth.access_token(self.port, user, password)
+
+    def _is_ready(self) -> bool:
+        probe = mcp.Request({}, b"")
+        return is_listening(self.port) and client.send(self.port, "/readyz", probe).status == 200

@@ -1,0 +1,99 @@
+"""The MCP messages that are sent and answered."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+Json = Mapping[str, object]
+
+STATELESS = "2026-07-28"
+LEGACY = "2025-11-25"
+TOOL = "search_issues"
+# The id of the gateway's own tools/list, so that one fixed answer fits that request and ours.
+ID = "mcpgate"
+
+
+@dataclass(frozen=True)
+class Request:
+    headers: Mapping[str, str]
+    body: bytes
+
+    def signed(self, token: str) -> "Request":
+        return replace(self, headers={**self.headers, "Authorization": f"Bearer {token}"})
+
+
+def call(tool: str = TOOL, query: str = "login fails", revision: str = STATELESS) -> Request:
+    arguments = {"project": "ENG-42", "query": query, "limit": 10}
+    return _request("tools/call", {"name": tool, "arguments": arguments}, revision)
+
+
+def list_tools() -> Request:
+    return _request("tools/list", {}, STATELESS)
+
+
+def result(text: str = "Found 3 issues.", revision: str = STATELESS) -> bytes:
+    kind = {"resultType": "complete"} if revision == STATELESS else {}
+    return _encode({"result": {**kind, "content": [{"type": "text", "text": text}]}})
+
+
+def listing(tools: Sequence[Json]) -> bytes:
+    caching = {"ttlMs": 60_000, "cacheScope": "private"}
+    return _encode({"result": {"resultType": "complete", "tools": tools, **caching}})
+
+
+def event(message: bytes) -> bytes:
+    return b"event: message\ndata: " + message + b"\n\n"
+
+
+def tool(name: str, read_only: bool = True) -> Json:
+    properties = {
+        "project": {"type": "string", "description": "The project's key"},
+        "query": {"type": "string"},
+        "limit": {"type": "integer", "minimum": 1},
+    }
+    return {
+        "name": name,
+        "description": f"Runs {name} in one project, and returns the records that it touched.",
+        "inputSchema": {"type": "object", "properties": properties, "required": ["project"]},
+        "annotations": {"readOnlyHint": read_only, "openWorldHint": False},
+    }
+
+
+def prose(size: int) -> str:
+    """Text of about `size` bytes as JSON. It has escapes, since scanners are faster without."""
+    line = 'The build of "gateway" failed on the second attempt; see the log for details.\n'
+    return line * (size // (len(json.dumps(line)) - 2))
+
+
+def _request(method: str, params: Json, revision: str) -> Request:
+    headers = {
+        "Content-Type": "application/json",
+        "Accept": "application/json, text/event-stream",
+        "MCP-Protocol-Version": revision,
+    }
+    if revision == STATELESS:
+        headers["Mcp-Method"] = method
+        if "name" in params:
+            headers["Mcp-Name"] = str(params["name"])
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": revision,
+            "io.modelcontextprotocol/clientCapabilities": {},
+            "io.modelcontextprotocol/clientInfo": {"name": "bench", "version": "1.0"},
+        }
+        params = {**params, "_meta": meta}
+    return Request(headers, _encode({"method": method, "params": params}))
+
+
+def _encode(members: Json) -> bytes:
+    return json.dumps({"jsonrpc": "2.0", "id": ID, **members}, separators=(",", ":")).encode()
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One request, and what the backend answers. The default is a small call."""
+
+    request: Request = field(default_factory=call)
+    answer: bytes = result()
+    is_stream: bool = False
+    tools: Sequence[Json] = field(default_factory=lambda: [tool(TOOL)])
+    connections: int = 64

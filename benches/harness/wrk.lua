@@ -1,0 +1,38 @@
+-- Sends the requests in the file args[1] in turn. With a file args[2], every answer must equal it.
+
+local requests, turn, threads = {}, 0, {}
+wrong = 0
+
+function setup(thread)
+  table.insert(threads, thread)
+end
+
+function init(args)
+  local file = assert(io.open(args[1], "rb"))
+  for length in file:lines() do
+    table.insert(requests, file:read(tonumber(length)))
+  end
+  -- wrk keeps no bodies unless this function exists.
+  if args[2] then
+    local expected = assert(io.open(args[2], "rb")):read("*a")
+    function response(status, _, body)
+      if status ~= 200 or body ~= expected then wrong = wrong + 1 end
+    end
+  end
+end
+
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format(
+    '{"calls": %d, "duration_us": %d, "p99_us": %d, "errors": '
+      .. '{"connect": %d, "read": %d, "write": %d, "timeout": %d, "status": %d, "body": %d}}',
+    summary.requests, summary.duration, latency:percentile(99),
+    errors.connect, errors.read, errors.write, errors.timeout, errors.status,
+    threads[1]:get("wrong")
+  ))
+end

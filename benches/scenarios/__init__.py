@@ -1,0 +1,16 @@
+"""A scenario is a function from the run's settings to a table."""
+
+from collections.abc import Callable
+
+from harness.bench import Bench
+from harness.report import Table
+
+from . import audit, call, listing, policy, size
+
+SCENARIOS: dict[str, Callable[[Bench], Table]] = {
+    "call": call.run,
+    "policy": policy.run,
+    "list": listing.run,
+    "size": size.run,
+    "audit": audit.run,
+}

@@ -1,0 +1,25 @@
+"""Large arguments and large results."""
+
+from harness import mcp
+from harness.bench import Bench
+from harness.compare import compare, mcpgate, plain_nginx
+from harness.mcp import Workload
+from harness.report import MIB, Comparison, Table
+
+# With 64, the calls still under way when a round ends would be a large share of its work.
+FEW = 4
+
+
+def run(bench: Bench) -> Table:
+    medium = mcp.prose(64 << 10)
+    workloads = {
+        "64 KiB arguments": Workload(mcp.call(query=medium)),
+        "4 MiB arguments": Workload(mcp.call(query=mcp.prose(4 * MIB)), connections=FEW),
+        "64 KiB result": Workload(answer=mcp.result(medium)),
+        "8 MiB result": Workload(answer=mcp.result(mcp.prose(8 * MIB)), connections=FEW),
+    }
+    table = Comparison()
+    for label, workload in workloads.items():
+        plain, gateway = compare(bench, workload, plain_nginx, mcpgate())
+        table.pair(f"{label}, {workload.connections} connections", plain, gateway)
+    return table
