@@ -1,0 +1,36 @@
+// Child processes that end with the test that started them.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+
+/** Starts a program. `printed` waits for a pattern on its stdout; `exited` gives its exit code. */
+export function start(t, command, args, options = {}) {
+  const child = spawn(command, args, options);
+  const output = { stdout: "", stderr: "" };
+  for (const name of ["stdout", "stderr"]) {
+    child[name].setEncoding("utf8").on("data", (text) => (output[name] += text));
+  }
+  const exited = once(child, "close").then(([code]) => code);
+  const transcript = () => `${[command, ...args].join(" ")}\n${output.stdout}${output.stderr}`;
+  t.after(async () => {
+    child.kill();
+    await exited;
+  });
+
+  /** Never fulfils. Raced against a wait, it turns a crash into a failure with the output. */
+  const crashed = async () => {
+    throw new Error(`exit ${await exited} from ${transcript()}`);
+  };
+  async function printed(pattern) {
+    while (!pattern.test(output.stdout)) await Promise.race([once(child.stdout, "data"), crashed()]);
+    return output.stdout.match(pattern);
+  }
+  return { child, exited, crashed, printed, transcript };
+}
+
+/** Runs a program to its end, and fails unless it succeeds. */
+export async function run(t, command, args, { input, ...options } = {}) {
+  const program = start(t, command, args, options);
+  program.child.stdin.end(input);
+  if ((await program.exited) !== 0) await program.crashed();
+}
