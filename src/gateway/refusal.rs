@@ -197,13 +197,13 @@ impl Refusal {
                 (Some(message), _) => message.clone(),
                 (None, Some((TargetKind::Resource, _))) => "Resource not found".into(),
                 (None, Some((kind, name))) => format!("Unknown {}: {}", kind.noun(), text::clip(name, 256)),
-                (None, None) => format!("The gateway's rule \"{}\" does not allow this call", rule.clause.name),
+                (None, None) => format!("The gateway's rule '{}' does not allow this call", rule.clause.name),
             },
             Self::LacksScope(rules) => {
                 let needed: Scopes = rules.iter().filter_map(|rule| rule.scope.as_deref()).collect();
                 let held = exchange.caller.as_ref().map_or("", |caller| caller.scope());
                 let own = rules.iter().find_map(|rule| rule.clause.message.as_deref()).map(|own| format!(" {own}"));
-                format!("This needs the scope \"{needed}\", and the token has \"{held}\". Connect again and allow it.{}", own.unwrap_or_default())
+                format!("This needs the scope '{needed}', and the token has '{held}'. Connect again and allow it.{}", own.unwrap_or_default())
             }
             Self::OverLimit { limit, wait } => over_limit(limit, *wait),
             Self::Backend(error) => format!("The server {server} {error}"),
@@ -248,5 +248,5 @@ fn over_limit(limit: &Limit, wait: Duration) -> String {
     };
     let (name, wait) = (&limit.clause.name, text::wait_in_words(wait));
     let own = limit.clause.message.as_ref().map(|own| format!(" {own}")).unwrap_or_default();
-    format!("{kind} \"{name}\" reached: it allows {limit}. Retry in {wait}{when}.{own}")
+    format!("{kind} '{name}' reached: it allows {limit}. Retry in {wait}{when}.{own}")
 }

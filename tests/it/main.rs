@@ -1,1 +1,25 @@
+//! The real binary over real sockets. With `MCPGATE_TEST_POSTGRES` set to a server's URL, each
+//! test runs on a PostgreSQL database of its own instead of SQLite.
 
+#![allow(clippy::unwrap_used)]
+
+mod audit;
+mod authorize;
+mod backends;
+mod cimd;
+mod commands;
+mod discovery;
+mod explain;
+mod handles;
+mod limits;
+mod listener;
+mod messages;
+mod reference;
+mod registration;
+mod rules;
+mod sdk;
+mod signin;
+mod store;
+mod streams;
+mod support;
+mod tokens;

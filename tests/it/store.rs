@@ -1,0 +1,177 @@
+//! What the store promises and the HTTP tests cannot reach, on whichever database is under test.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::join_all};
+use mcpgate::{
+    audit::{Class, Query, Trail, Writer},
+    config::{Budget, Config, Overrides, Period, Source},
+    limits::Quotas,
+    model::{Digest, Event, Kind, RequestId, Time, User},
+    store::{Store, Subject, TaskOrigin, UserChange},
+};
+use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
+use sqlx::Connection;
+
+use crate::support::*;
+
+async fn open() -> (Store, Home) {
+    let home = Home::new();
+    let store = match new_database().await {
+        Some(url) => Store::open_postgres(&url.into()).await,
+        None => Store::open_sqlite(&home.path("odd name?#%20")).await,
+    };
+    (store.unwrap(), home)
+}
+
+#[tokio::test]
+async fn expired_rows_are_swept_and_a_gap_in_the_changes_means_everything() {
+    let (store, _home) = open().await;
+    let (user, digest, hash) =
+        (User::local("alice").unwrap(), Digest::of("x"), "hash".to_owned().into());
+    assert!(store.add_first_user(&user, &hash).await.unwrap());
+    assert!(!store.add_first_user(&User::local("bob").unwrap(), &hash).await.unwrap());
+    store.change_user(user.id, UserChange::Enable).await.unwrap();
+    let end = Time::now() + Duration::from_hours(1);
+    store.add_signin(&digest, user.id, end).await.unwrap();
+    store.add_task("a", "t", "alice", &TaskOrigin { target: None }, end).await.unwrap();
+    store.use_once(&digest, end).await.unwrap();
+
+    for (time, kept, changed) in
+        [(Time(0), true, Subject::User(user.id)), (Time(end.0 + 1), false, Subject::Everything)]
+    {
+        store.sweep(time).await.unwrap();
+        assert_eq!(store.signed_in_user(&digest, Time(0)).await.unwrap().is_some(), kept);
+        assert_eq!(store.task("a", "t", "alice").await.unwrap().is_some(), kept);
+        assert_eq!(store.use_once(&digest, end).await.unwrap(), !kept);
+        assert_eq!(store.changes_after(0).await.unwrap().subjects, [changed]);
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_registrations_leaves_only_the_newest() {
+    let gate = Gate::start("").await;
+    let ids = [gate.register().await, gate.register().await, gate.register().await];
+    let store = mcpgate::app::open_store(
+        &Config::load(&gate.path("mcpgate.toml"), Overrides::default()).unwrap(),
+    )
+    .await
+    .unwrap();
+    store.mark_client_used(&ids[0], Time::now()).await.unwrap();
+    store.prune_clients(Time(0), 1).await.unwrap();
+    assert!(
+        store
+            .clients()
+            .await
+            .unwrap()
+            .iter()
+            .map(|stored| &stored.client.id)
+            .eq([&ids[0], &ids[2]])
+    );
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// So many simultaneous calls on each of two processes; a later limit refuses them or not.
+    Calls([usize; 2], bool),
+    Crash(usize),
+    Shutdown(usize),
+    Wait(u64),
+}
+
+#[tokio::test]
+async fn no_interleaving_of_calls_crashes_and_restarts_overspends_a_quota() {
+    let (store, _home) = open().await;
+    let step = prop_oneof![
+        6 => ([0..40_usize, 0..40], prop::bool::weighted(0.8)).prop_map(|(counts, kept)| Step::Calls(counts, kept)),
+        1 => (0..2_usize).prop_map(Step::Crash),
+        1 => (0..2_usize).prop_map(Step::Shutdown),
+        1 => (0..40_u64).prop_map(Step::Wait),
+    ];
+    let (cases, mut runner) =
+        ((1..200_u32, prop::collection::vec(step, 1..14)), TestRunner::deterministic());
+    let mut exhausted = 0;
+    for case in 0..24 {
+        let (count, steps) = cases.new_tree(&mut runner).unwrap().current();
+        let (key, budget, mut now) =
+            (case.to_string(), Budget::new(count, Period::Minute), Time(0));
+        let mut processes = [(); 2].map(|()| Quotas::new(store.clone()));
+        let mut admitted = std::collections::HashMap::<i64, u32>::new();
+        for step in &steps {
+            match *step {
+                Step::Calls(counts, kept) => {
+                    let calls = processes.iter().zip(counts).flat_map(|(process, count)| {
+                        (0..count).map(|_| process.take(&key, budget, now))
+                    });
+                    for (spent, _) in join_all(calls)
+                        .await
+                        .into_iter()
+                        .filter_map(Result::unwrap)
+                        .filter(|_| kept)
+                    {
+                        spent.keep();
+                        *admitted.entry(now.0 / 60_000).or_default() += 1;
+                    }
+                }
+                Step::Crash(process) => processes[process] = Quotas::new(store.clone()),
+                Step::Shutdown(process) => {
+                    processes[process].release_idle(Time(i64::MAX)).await.unwrap()
+                }
+                Step::Wait(seconds) => now = now + Duration::from_secs(seconds),
+            }
+        }
+        assert!(admitted.values().all(|admitted| *admitted <= count), "{count} {steps:?}");
+        exhausted += usize::from(admitted.values().any(|admitted| *admitted == count));
+    }
+    assert!(exhausted > 3, "the cases must reach the limit");
+}
+
+#[tokio::test]
+async fn a_trail_that_is_behind_makes_callers_wait_and_drops_nothing() {
+    let (store, _home) = open().await;
+    let config =
+        Arc::new(Config::parse(Source::generated("test"), "", Overrides::default()).unwrap());
+    let trail = Arc::new(Trail::new(config.audit.max_size.get()));
+    let event = Event {
+        user: Some("x".repeat(4000).into()),
+        ..Event::new(RequestId::new(Time::now()), Kind::Call)
+    };
+    let mut recorded = 0;
+    while trail.room(Class::Acts).now_or_never().is_some() {
+        trail.push(&event);
+        recorded += 1;
+    }
+    assert_eq!(trail.room(Class::Anonymous).now_or_never(), Some(true));
+    let mut writer = Writer::new(config, store.clone(), trail.clone());
+    assert!(tokio::join!(trail.room(Class::Acts), writer.write()).0);
+    assert_eq!(
+        Query::default().newest(&store, i64::MAX, usize::MAX).await.unwrap().len(),
+        recorded
+    );
+}
+
+#[tokio::test]
+async fn without_its_store_the_gateway_says_so_and_signs_nobody_out() {
+    let gate = Gate::start("").await;
+    let (warm, cold) = (gate.tokens("alice").await, gate.tokens("alice").await);
+    gate.call(&warm.access, "plain").await.result();
+    let url = gate.read("database").split('\'').nth(1).map(str::to_owned);
+    let url = url.unwrap_or(format!("sqlite://{}", gate.path("mcpgate-data/mcpgate.db").display()));
+    sqlx::any::install_default_drivers();
+    let mut database = sqlx::AnyConnection::connect(&url).await.unwrap();
+
+    sqlx::query("ALTER TABLE grants RENAME TO away").execute(&mut database).await.unwrap();
+    gate.server.take_seen();
+    gate.call(&cold.access, "plain").await.rpc_error(503, -31503);
+    gate.refresh(&cold.refresh, &[]).await.oauth_error(503, "temporarily_unavailable");
+    gate.server.saw_nothing();
+    gate.call(&warm.access, "plain").await.result();
+    sqlx::query("ALTER TABLE away RENAME TO grants").execute(&mut database).await.unwrap();
+    gate.call(&gate.refresh(&cold.refresh, &[]).await.string("access_token"), "plain")
+        .await
+        .result();
+
+    let newer = "INSERT INTO _sqlx_migrations SELECT 999, description, installed_on, success, checksum, execution_time FROM _sqlx_migrations LIMIT 1";
+    sqlx::query(newer).execute(&mut database).await.unwrap();
+    assert!(gate.exits(1, "user list").await.contains("newer mcpgate"));
+}
