@@ -73,7 +73,13 @@ impl Passwords {
         let _place = self.waiting.try_acquire().map_err(|_| PasswordError::Busy)?;
         let turn = self.hashing.clone().acquire_owned().await.map_err(|_| PasswordError::Busy)?;
         // The turn moves to the thread, which works on when the client leaves.
-        let working = tokio::task::spawn_blocking(move || (work(), turn).0);
+        let working = tokio::task::spawn_blocking(move || {
+            let outcome = work();
+            // The allocator would keep the hash's 19 MiB, which is more than all the rest.
+            mimalloc::collect(true);
+            drop(turn);
+            outcome
+        });
         working.await.map_err(|_| PasswordError::Busy)
     }
 }

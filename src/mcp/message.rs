@@ -318,10 +318,11 @@ fn strict_object<'a>(
 /// pydantic also takes snake_case for camelCase, and C stops at NUL.
 pub fn is_variant_of(key: &str, known: &[impl AsRef<str>]) -> bool {
     fn bare(key: &str) -> impl Iterator<Item = char> {
-        let mut letters = text::fold(key);
-        letters.next().into_iter().chain(letters.filter(|c| !matches!(c, '_' | '-')))
+        text::fold(key).filter(|c| !matches!(c, '_' | '-'))
     }
     let known = || known.iter().map(AsRef::as_ref);
-    known().all(|known| known != key)
-        && (key.contains('\0') || known().any(|known| bare(known).eq(bare(key))))
+    // Some clients send `meta` beside `_meta`, and no server reads a name from it.
+    let is_like =
+        |known: &str| known.starts_with('_') == key.starts_with('_') && bare(known).eq(bare(key));
+    known().all(|known| known != key) && (key.contains('\0') || known().any(is_like))
 }

@@ -61,7 +61,7 @@ for (const [sdk, server] of PAIRS) {
       const { backend, client } = await connect(t, config);
       for (const text of ["one", "two"]) assert.equal(await client.callTool("echo", { text }), text);
       await assert.rejects(client.callTool("echo", { text: "three" }), (error) => {
-        assert.match(error.message, /Rate limit \\?"echoes\\?" reached: it allows 2 .*day.*Retry in \d+ hours/);
+        assert.match(error.message, /Rate limit 'echoes' reached: it allows 2 .*day.*Retry in \d+ hours/);
         // Python's error has no HTTP status.
         if (sdk !== python) assert.equal(error.status ?? error.code, 429);
         return true;
