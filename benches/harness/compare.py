@@ -48,14 +48,16 @@ def plain_nginx(bench: Bench, workload: Workload, backend: Server) -> Iterator[L
         yield Load(server, [request], workload.answer, workload.connections)
 
 
-def mcpgate(policy: str = basic_policy(), expected: bytes | None = None) -> Contender:
+def mcpgate(
+    policy: str = basic_policy(), expected: bytes | None = None, other_groups: Sequence[str] = ()
+) -> Contender:
     """`expected` is for a policy that changes the backend's answer."""
 
     @contextmanager
     def start(bench: Bench, workload: Workload, backend: Server) -> Iterator[Load]:
         gateway = Gateway(bench, backend, policy)
         with gateway.serve() as server:
-            request = workload.request.signed(gateway.sign_up("alice"))
+            request = workload.request.signed(gateway.sign_up("alice", other_groups))
             yield Load(server, [request], expected or workload.answer, workload.connections)
 
     return start

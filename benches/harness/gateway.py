@@ -3,7 +3,7 @@
 import json
 import secrets
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from . import client, mcp, oauth
@@ -35,7 +35,8 @@ def _table(name: str, keys: mcp.Json) -> str:
 
 
 class Gateway:
-    def __init__(self, bench: Bench, backend: Server, policy: str) -> None:
+    def __init__(self, bench: Bench, backend: Server, policy: str, settings: str = "") -> None:
+        """`settings` is TOML for the top level of the config."""
         self.bench = bench
         self.port = free_port()
         self.directory = bench.directory("mcpgate")
@@ -46,6 +47,7 @@ class Gateway:
             listen = "{HOST}:{self.port}"
             data_dir = "{self.data_dir.name}"
             workers = 1
+            {settings}
 
             [clients.{oauth.CLIENT_ID}]
             redirect_uris = ["{oauth.REDIRECT_URI}"]
@@ -71,11 +73,16 @@ class Gateway:
             raise Failure(f"`mcpgate {' '.join(arguments)}` failed: {done.stderr}")
         return done.stdout
 
-    def sign_up(self, user: str) -> str:
+    def add_user(self, user: str, other_groups: Sequence[str] = ()) -> str:
+        """Adds a member of `GROUP`, and returns their password."""
+        password, groups = secrets.token_urlsafe(), [*other_groups, GROUP.removeprefix("group:")]
+        options = [word for group in groups for word in ("--group", group)]
+        self.command("user", "add", user, *options, "--password-stdin", stdin=password)
+        return password
+
+    def sign_up(self, user: str, other_groups: Sequence[str] = ()) -> str:
         """Adds a member of `GROUP` to the running gateway, and returns their access token."""
-        password, group = secrets.token_urlsafe(), GROUP.removeprefix("group:")
-        self.command("user", "add", user, "--group", group, "--password-stdin", stdin=password)
-        return oauth.access_token(self.port, user, password)
+        return oauth.new_grant(self.port, user, self.add_user(user, other_groups)).access
 
     def _is_ready(self) -> bool:
         probe = mcp.Request({}, b"")

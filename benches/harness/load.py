@@ -11,7 +11,7 @@ from .bench import Bench
 from .mcp import Request
 from .process import HOST, PATIENCE, Server, pinned
 
-SCRIPT = Path(__file__).with_name("wrk.lua")
+SCRIPTS = Path(__file__).parent
 # mcpgate writes its audit trail four times a second, and the last batch belongs to the round.
 SETTLING_SECONDS = 0.3
 SAMPLING_SECONDS = 0.02
@@ -26,6 +26,48 @@ class Round:
     peak_bytes: int
 
 
+def measure(
+    bench: Bench,
+    server: Server,
+    connections: int,
+    seconds: int,
+    script: str,
+    *arguments: str | Path,
+) -> Round:
+    process = server.process
+    command: list[str | Path] = [
+        # The scripts share report.lua, and wrk does not look for it beside them.
+        "env",
+        f"LUA_PATH={SCRIPTS}/?.lua;;",
+        machine.program("wrk"),
+        "--threads=1",
+        f"--connections={connections}",
+        f"--duration={seconds}",
+        f"--timeout={PATIENCE}",
+        f"--script={SCRIPTS / script}",
+        f"http://{HOST}:{server.port}",
+        *arguments,
+    ]
+    log = bench.directory("wrk") / "wrk.log"
+    cpu_before, peak = process.cpu_seconds(), 0
+    deadline = time.monotonic() + seconds + PATIENCE
+    with pinned(bench.load_core, command, log) as wrk:
+        # The kernel's own high-water mark would include the password hashing at sign-in.
+        while wrk.child.poll() is None and time.monotonic() < deadline:
+            peak = max(peak, process.resident_bytes())
+            time.sleep(SAMPLING_SECONDS)
+        if wrk.child.returncode != 0:
+            raise wrk.failure("failed")
+    time.sleep(SETTLING_SECONDS)
+    cpu = process.cpu_seconds() - cpu_before
+
+    report = json.loads(log.read_text().splitlines()[-1])
+    if report["calls"] == 0 or any(report["errors"].values()):
+        raise process.failure(f"had errors in {report['calls']} calls: {report['errors']}")
+    duration, p99 = report["duration_us"] / 1e6, report["p99_us"] / 1e6
+    return Round(report["calls"], duration, cpu, p99, peak)
+
+
 @dataclass(frozen=True)
 class Load:
     server: Server
@@ -35,47 +77,20 @@ class Load:
 
     def run(self, bench: Bench, seconds: int, compare_bodies: bool = False) -> Round:
         """Comparing every body slows wrk down, so measured rounds check one before and after."""
-        process, directory = self.server.process, bench.directory("wrk")
-        command = self._command(directory, seconds, compare_bodies)
+        files = self._write(bench.directory("load"), compare_bodies)
         client.check(self.server, self.requests[0], self.expected)
-
-        cpu_before, peak = process.cpu_seconds(), 0
-        deadline = time.monotonic() + seconds + PATIENCE
-        with pinned(bench.load_core, command, directory / "wrk.log") as wrk:
-            # The kernel's own high-water mark would include the password hashing at sign-in.
-            while wrk.child.poll() is None and time.monotonic() < deadline:
-                peak = max(peak, process.resident_bytes())
-                time.sleep(SAMPLING_SECONDS)
-            if wrk.child.returncode != 0:
-                raise wrk.failure("failed")
-        time.sleep(SETTLING_SECONDS)
-        cpu = process.cpu_seconds() - cpu_before
-
-        report = json.loads(wrk.log.read_text().splitlines()[-1])
-        if report["calls"] == 0 or any(report["errors"].values()):
-            raise process.failure(f"had errors in {report['calls']} calls: {report['errors']}")
+        result = measure(bench, self.server, self.connections, seconds, "wrk.lua", *files)
         client.check(self.server, self.requests[-1], self.expected)
-        duration, p99 = report["duration_us"] / 1e6, report["p99_us"] / 1e6
-        return Round(report["calls"], duration, cpu, p99, peak)
+        return result
 
-    def _command(self, directory: Path, seconds: int, compare_bodies: bool) -> list[str | Path]:
+    def _write(self, directory: Path, compare_bodies: bool) -> list[Path]:
         requests, expected = directory / "requests", directory / "expected"
         texts = map(self._on_the_wire, self.requests)
         requests.write_bytes(b"".join(b"%d\n%b" % (len(text), text) for text in texts))
-        command: list[str | Path] = [
-            machine.program("wrk"),
-            "--threads=1",
-            f"--connections={self.connections}",
-            f"--duration={seconds}",
-            f"--timeout={PATIENCE}",
-            f"--script={SCRIPT}",
-            f"http://{HOST}:{self.server.port}",
-            requests,
-        ]
-        if compare_bodies:
-            expected.write_bytes(self.expected)
-            command.append(expected)
-        return command
+        if not compare_bodies:
+            return [requests]
+        expected.write_bytes(self.expected)
+        return [requests, expected]
 
     def _on_the_wire(self, request: Request) -> bytes:
         framing = {"Host": f"{HOST}:{self.server.port}", "Content-Length": len(request.body)}

@@ -1,4 +1,4 @@
-"""Gets an access token as a person with a browser would: sign in, consent, exchange the code."""
+"""Gets tokens as a person with a browser would: sign in, consent, exchange the code."""
 
 import base64
 import hashlib
@@ -6,6 +6,8 @@ import html
 import json
 import re
 import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 from .bench import Failure
@@ -17,8 +19,19 @@ CLIENT_ID = "bench"
 REDIRECT_URI = f"http://{HOST}/callback"
 
 
-def access_token(port: int, user: str, password: str) -> str:
-    browser = _Browser(port)
+@dataclass(frozen=True)
+class Tokens:
+    access: str
+    refresh: str
+
+
+def form_request(fields: Mapping[str, str], headers: Mapping[str, str] | None = None) -> Request:
+    kind = {"Content-Type": "application/x-www-form-urlencoded"} if fields else {}
+    return Request({**kind, **(headers or {})}, urlencode(fields).encode())
+
+
+def new_grant(port: int, user: str, password: str) -> Tokens:
+    browser = Browser(port)
     verifier = secrets.token_urlsafe(32)
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
     client = {
@@ -34,21 +47,30 @@ def access_token(port: int, user: str, password: str) -> str:
     if not codes:
         raise Failure(f"consent led to `{callback}`, which has no code")
     grant = {"grant_type": "authorization_code", "code": codes[0], "code_verifier": verifier}
-    tokens = _Browser(port).open("/token", {**client, **grant})
-    return str(json.loads(tokens.body)["access_token"])
+    tokens = json.loads(Browser(port).open("/token", {**client, **grant}).body)
+    return Tokens(tokens["access_token"], tokens["refresh_token"])
 
 
-class _Browser:
+def hidden_fields(page: Reply, action: str) -> dict[str, str]:
+    form = re.search(rf'<form[^>]* action="{action}".*?</form>', page.body.decode(), re.DOTALL)
+    if form is None:
+        raise Failure(f"expected a form for {action} in: {page.body.decode()}")
+    hidden = re.findall(r'type="hidden" name="(.*?)" value="(.*?)"', form[0])
+    return {name: html.unescape(value) for name, value in hidden}
+
+
+class Browser:
     def __init__(self, port: int) -> None:
         self.port = port
         self.cookies: dict[str, str] = {}
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Cookie": "; ".join(self.cookies.values())}
+
     def open(self, path: str, form: dict[str, str] | None = None) -> Reply:
         """Follows redirects, except the one to the client, where nothing listens."""
-        headers = {"Cookie": "; ".join(self.cookies.values())}
-        if form:
-            headers["Content-Type"] = "application/x-www-form-urlencoded"
-        reply = send(self.port, path, Request(headers, urlencode(form or {}).encode()))
+        reply = send(self.port, path, form_request(form or {}, self.headers))
         if reply.status >= 400:
             raise Failure(f"{path} answered {reply.status}: {reply.body.decode()}")
         for cookie in reply.headers.get_all("Set-Cookie", []):
@@ -59,8 +81,4 @@ class _Browser:
         return self.open(location.removeprefix(f"http://{HOST}:{self.port}"))
 
     def submit(self, page: Reply, action: str, **fields: str) -> Reply:
-        form = re.search(rf'<form[^>]* action="{action}".*?</form>', page.body.decode(), re.DOTALL)
-        if form is None:
-            raise Failure(f"expected a form for {action} in: {page.body.decode()}")
-        hidden = re.findall(r'type="hidden" name="(.*?)" value="(.*?)"', form[0])
-        return self.open(action, {name: html.unescape(value) for name, value in hidden} | fields)
+        return self.open(action, hidden_fields(page, action) | fields)

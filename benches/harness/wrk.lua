@@ -1,11 +1,8 @@
 -- Sends the requests in the file args[1] in turn. With a file args[2], every answer must equal it.
 
-local requests, turn, threads = {}, 0, {}
-wrong = 0
+require("report")
 
-function setup(thread)
-  table.insert(threads, thread)
-end
+local requests, turn = {}, 0
 
 function init(args)
   local file = assert(io.open(args[1], "rb"))
@@ -24,15 +21,4 @@ end
 function request()
   turn = turn % #requests + 1
   return requests[turn]
-end
-
-function done(summary, latency)
-  local errors = summary.errors
-  print(string.format(
-    '{"calls": %d, "duration_us": %d, "p99_us": %d, "errors": '
-      .. '{"connect": %d, "read": %d, "write": %d, "timeout": %d, "status": %d, "body": %d}}',
-    summary.requests, summary.duration, latency:percentile(99),
-    errors.connect, errors.read, errors.write, errors.timeout, errors.status,
-    threads[1]:get("wrong")
-  ))
 end
