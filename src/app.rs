@@ -9,7 +9,7 @@ use crate::{
     audit::{Redactor, Trail},
     backend::Backend,
     config::{Config, Server},
-    identity::Identity,
+    identity::{Identity, Provider, Providers},
     keys::{self, Keys},
     limits::{Meter, Meters, Quotas},
     outbound::Outbound,
@@ -23,6 +23,7 @@ pub struct App {
     pub keys: Arc<Keys>,
     pub outbound: Arc<Outbound>,
     pub identity: Identity,
+    pub providers: Providers,
     pub access: Access,
     pub routes: Vec<Arc<Route>>,
     pub meters: Meters,
@@ -48,6 +49,7 @@ pub struct Prepared {
     meters: Meters,
     redactor: Redactor,
     keys: Option<Keys>,
+    providers: Vec<Provider>,
 }
 
 impl Prepared {
@@ -72,8 +74,14 @@ impl Prepared {
         let networks: Vec<_> =
             config.outbound.cimd_networks.iter().map(|network| network.0.0).collect();
         let redactor = Redactor::new(&config.audit.redact);
+        let outbound = Arc::new(Outbound::new(ca_file.as_deref(), &networks)?);
+        let providers = config
+            .providers
+            .iter()
+            .map(|provider| Provider::new(config, provider, outbound.clone()));
         Ok(Self {
-            outbound: Arc::new(Outbound::new(ca_file.as_deref(), &networks)?),
+            providers: providers.collect::<Result<_, _>>()?,
+            outbound,
             redactor: redactor
                 .map_err(|error| config.source.whole().error(format!("`audit.redact`: {error}")))?,
             keys: secrets.split_first().map(|(first, older)| Keys::new(first, older)),
@@ -90,7 +98,8 @@ impl Prepared {
 
 impl App {
     pub async fn open(config: Config) -> anyhow::Result<Self> {
-        let Prepared { outbound, routes, meters, redactor, keys } = Prepared::new(&config)?;
+        let Prepared { outbound, routes, meters, redactor, keys, providers } =
+            Prepared::new(&config)?;
         let config = Arc::new(config);
         let store = open_store(&config).await?;
         let keys = Arc::new(matching_keys(&config, &store, keys).await?);
@@ -99,6 +108,7 @@ impl App {
         access.catch_up().await?;
         Ok(Self {
             identity: Identity::new(store.clone(), keys.clone()),
+            providers: Providers::new(config.clone(), store.clone(), keys.clone(), providers),
             quotas: Quotas::new(store.clone()),
             trail: Arc::new(Trail::new(config.audit.max_size.get())),
             config,
@@ -135,10 +145,8 @@ async fn matching_keys(
         Some(keys) => keys,
         None => Keys::from_file(&config.data_dir.join("key"), known.is_empty())?,
     };
-    let is_known =
-        |ours: &crate::model::Digest| known.iter().any(|known| known.as_str() == ours.as_str());
     anyhow::ensure!(
-        known.is_empty() || keys.fingerprints().any(is_known),
+        known.is_empty() || keys.fingerprints().any(|ours| known.contains(ours)),
         "this database belongs to another key; put that key in `secret_keys`, after the new one"
     );
     store.add_key_fingerprint(keys.fingerprints().next().context("there is no key")?).await?;

@@ -11,6 +11,7 @@ pub mod server;
 mod console;
 mod gateway;
 mod oauth;
+mod scim;
 mod signin;
 
 // What the faces share

@@ -8,16 +8,77 @@ CREATE TABLE key_fingerprints (
 
 CREATE TABLE users (
     id TEXT PRIMARY KEY,
-    name TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL UNIQUE, -- `alice`, or `okta/<subject>`
     email TEXT,
-    password_hash TEXT,
     group_names TEXT NOT NULL, -- a JSON array
     claims TEXT NOT NULL, -- a JSON object
     admin BIGINT NOT NULL,
-    disabled BIGINT NOT NULL,
-    created_at BIGINT NOT NULL
+    disabled BIGINT NOT NULL DEFAULT 0,
+    created_at BIGINT NOT NULL,
+
+    -- Local users.
+    password_hash TEXT,
+    totp TEXT, -- sealed
+    totp_step BIGINT NOT NULL DEFAULT 0, -- of the last code that was used
+
+    -- Users of a provider.
+    provider TEXT,
+    issuer TEXT,
+    external_id TEXT,
+    login TEXT,
+    groups_unknown BIGINT NOT NULL DEFAULT 0,
+    vouched_at BIGINT,
+    provider_token TEXT, -- sealed
+    recheck_at BIGINT,
+
+    -- The SCIM user that they are tied to, and what follows from it.
+    scim_id TEXT,
+    scim_groups TEXT NOT NULL DEFAULT '[]',
+    deprovisioned BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX users_by_email ON users (email);
+CREATE INDEX users_by_login ON users (login);
+CREATE INDEX users_by_external_id ON users (external_id, provider);
+CREATE INDEX users_by_scim_id ON users (scim_id);
+CREATE INDEX users_to_recheck ON users (recheck_at) WHERE provider_token IS NOT NULL;
+
+CREATE TABLE recovery_codes (
+    user_id TEXT NOT NULL REFERENCES users (id) ON DELETE CASCADE,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (user_id, digest)
+);
+
+-- Users and groups as a provider sent them by SCIM.
+CREATE TABLE scim_resources (
+    id TEXT PRIMARY KEY,
+    provider TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    name_key TEXT NOT NULL, -- in lower case
+    external_id TEXT,
+    active BIGINT NOT NULL,
+    deleted BIGINT NOT NULL,
+    attributes TEXT NOT NULL, -- JSON
+    created_at BIGINT NOT NULL,
+    modified_at BIGINT NOT NULL,
+    UNIQUE (provider, kind, name_key)
+);
+CREATE INDEX scim_resources_by_external_id ON scim_resources (provider, kind, external_id);
+
+CREATE TABLE scim_members (
+    group_id TEXT NOT NULL REFERENCES scim_resources (id) ON DELETE CASCADE,
+    member_id TEXT NOT NULL,
+    PRIMARY KEY (group_id, member_id)
+);
+CREATE INDEX scim_members_by_member ON scim_members (member_id);
+
+-- Sign-ins that are under way at a provider, by the SHA-256 of their state and browser.
+CREATE TABLE logins (
+    digest TEXT PRIMARY KEY,
+    sealed TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX logins_by_expiry ON logins (expires_at);
 
 -- Browsers that are signed in, by the SHA-256 of their cookie.
 CREATE TABLE signins (
@@ -39,7 +100,9 @@ CREATE INDEX unused_clients ON clients (created_at) WHERE used_at IS NULL;
 
 CREATE TABLE grants (
     id TEXT PRIMARY KEY,
-    user_id TEXT NOT NULL REFERENCES users (id) ON DELETE CASCADE,
+    user_id TEXT REFERENCES users (id) ON DELETE CASCADE, -- NULL for a machine
+    credential TEXT, -- a machine's: a digest of what it authenticated with
+    label TEXT, -- a personal token's name
     client_id TEXT NOT NULL,
     server TEXT NOT NULL,
     scope TEXT NOT NULL,

@@ -2,12 +2,10 @@
 
 use std::{collections::HashMap, fs, net::IpAddr, sync::Arc, time::Duration};
 
-use super::{
-    assertions::{self, Claims, JwtError, KeySets},
-    documents::{self, DocumentError, Documents},
-};
+use super::documents::{self, DocumentError, Documents};
 use crate::{
     config::{self, Config, ConfigError},
+    keys::jwt::{self, Claims, JwtError, KeySets},
     model::{AuthMethod, Client, ClientKeys, ClientKind, Digest, Time},
     outbound::{Outbound, Trust},
     store::{GrantFilter, Store, StoreError, StoredClient},
@@ -33,7 +31,9 @@ pub enum ClientError {
 impl From<JwtError> for ClientError {
     fn from(error: JwtError) -> Self {
         match error {
-            JwtError::Invalid(reason) => Self::Refused(reason.to_owned()),
+            JwtError::Invalid(reason) => {
+                Self::Refused(format!("the client assertion is not valid: {reason}"))
+            }
             JwtError::KeysUnavailable(_) => Self::Unavailable(error.to_string()),
         }
     }
@@ -49,7 +49,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub const ASSERTION_ALGORITHMS: &[jsonwebtoken::Algorithm] = &assertions::ALGORITHMS;
+    pub const ASSERTION_ALGORITHMS: &[jsonwebtoken::Algorithm] = &jwt::ALGORITHMS;
 
     pub fn new(
         config: Arc<Config>,
@@ -129,7 +129,7 @@ impl Clients {
     /// when its host is down.
     pub(super) async fn remember_use(&self, client: &Client, now: Time) -> Result<(), StoreError> {
         match client.kind {
-            ClientKind::Configured => Ok(()),
+            ClientKind::Configured | ClientKind::Personal => Ok(()),
             ClientKind::Registered => self.store.mark_client_used(&client.id, now).await,
             ClientKind::Document => {
                 let stored = StoredClient {
@@ -201,7 +201,7 @@ fn configured_client(
             let text = fs::read_to_string(&file).map_err(|error| fail(error.to_string()))?;
             let set = serde_json::from_str(text.trim_start_matches('\u{feff}'))
                 .ok()
-                .filter(assertions::has_usable_key);
+                .filter(jwt::has_usable_key);
             Some(ClientKeys::Jwks(
                 set.ok_or_else(|| fail("this is not a JWK set with a signing key".into()))?,
             ))

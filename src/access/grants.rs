@@ -28,6 +28,8 @@ pub enum GrantError {
     /// A code or an old refresh token came again, so someone else has a copy.
     #[error("{0}, so the grant was ended")]
     Reused(&'static str),
+    #[error("this user or client may not use this server")]
+    NotAdmitted,
     #[error("the grant is for another resource")]
     OtherResource,
     #[error(transparent)]
@@ -53,6 +55,7 @@ pub struct CodeProof<'a> {
 }
 
 pub struct Issued {
+    pub grant: Id,
     pub access_token: Secret,
     pub refresh_token: Option<Secret>,
     pub expires_in: Duration,
@@ -72,24 +75,12 @@ pub struct TokenInfo {
 impl Access {
     /// Makes a grant and returns its id and authorization code.
     pub async fn grant(&self, consent: Consent<'_>, now: Time) -> Result<(Id, Secret), GrantError> {
-        let grant = Grant {
-            id: Id::random(),
-            user_id: consent.user.id,
-            client_id: consent.client.id.clone(),
-            server: consent.server.name.clone(),
-            scope: consent.scope,
-            asked: consent.asked,
-            generation: 0,
-            superseded: Vec::new(),
-            created_at: now,
-            refreshed_at: now,
-            expires_at: now + CODE_LIFETIME,
-            ended: false,
-        };
+        let (user, lifetime) = (Some(consent.user.id), now..now + CODE_LIFETIME);
+        let grant =
+            Grant::new(user, &consent.client.id, &consent.server.name, consent.scope, lifetime);
+        let grant = Grant { generation: 0, asked: consent.asked, ..grant };
         self.clients.remember_use(consent.client, now).await?;
-        if !self.store.add_grant(&grant, MAX_GRANTS_PER_USER).await? {
-            return Err(GrantError::Invalid("the user is disabled, or has 1000 grants already"));
-        }
+        self.add(&grant).await?;
         let code = Code {
             grant: grant.id,
             challenge: consent.challenge,
@@ -207,6 +198,13 @@ impl Access {
         }))
     }
 
+    pub(super) async fn add(&self, grant: &Grant) -> Result<(), GrantError> {
+        let is_added = self.store.add_grant(grant, MAX_GRANTS_PER_USER).await?;
+        is_added
+            .then_some(())
+            .ok_or(GrantError::Invalid("the user is disabled, or has 1000 grants already"))
+    }
+
     /// Whether a grant is within its lifetimes, `max_age` as it is configured now.
     pub(super) fn is_live(&self, grant: &Grant, now: Time) -> bool {
         grant.is_live(now) && now < grant.created_at + self.config.tokens.max_age.get()
@@ -226,7 +224,8 @@ impl Access {
         if grant.client_id != client.id {
             return Err(GrantError::Invalid("the grant is another client's"));
         }
-        let user = user.filter(|user| !user.disabled && self.is_live(&grant, event.time));
+        let user = user
+            .filter(|user| self.config.lets_in(user).is_ok() && self.is_live(&grant, event.time));
         let principal = Principal::person(user.ok_or(GrantError::Invalid("the grant has ended"))?);
         if self.server_open_to(&grant, &principal).is_none() {
             return Err(GrantError::Invalid(
@@ -244,16 +243,23 @@ impl Access {
         grant: &Grant,
         event: &mut Event<'_>,
     ) -> Result<Option<User>, StoreError> {
-        let user = self.store.user(grant.user_id).await?;
-        event.user = user.as_ref().map(|user| user.name.clone().into());
+        let user = self.user_of(grant).await?;
+        user.iter().for_each(|user| event.set_user(user));
         event.server = Some(grant.server.clone().into());
         event.grant = Some(grant.id);
         Ok(user)
     }
 
+    pub(super) async fn user_of(&self, grant: &Grant) -> Result<Option<User>, StoreError> {
+        match grant.user_id {
+            Some(id) => self.store.user(id).await,
+            None => Ok(None),
+        }
+    }
+
     fn server_open_to(&self, grant: &Grant, principal: &Principal) -> Option<&Arc<Server>> {
         let server = self.config.server(&grant.server)?;
-        (server.admits(principal) && self.config.pairs(&grant.client_id, server)).then_some(server)
+        self.config.opens(server, principal, &grant.client_id).then_some(server)
     }
 
     /// A refresh may narrow the scope and never widens it. A client that merely repeats what it
@@ -285,21 +291,32 @@ impl Access {
     }
 
     fn issue(&self, grant: &Grant, client: &Client, scope: &Scopes, now: Time) -> Issued {
-        let expires_at = (now + self.config.tokens.access_ttl.get()).min(grant.expires_at);
-        let access = AccessToken { grant: grant.id, expires_at, scope: scope.to_string() };
         let refresh = RefreshToken { grant: grant.id, generation: grant.generation };
+        let refresh_token =
+            client.may_use(GrantType::RefreshToken).then(|| refresh.seal(&self.keys));
+        Issued { refresh_token, ..self.issue_access((grant.id, grant.expires_at), scope, now) }
+    }
+
+    /// An access token alone, for a grant and the time at which that ends.
+    pub(super) fn issue_access(
+        &self,
+        (grant, end): (Id, Time),
+        scope: &Scopes,
+        now: Time,
+    ) -> Issued {
+        let expires_at = (now + self.config.tokens.access_ttl.get()).min(end);
+        let access = AccessToken { grant, expires_at, scope: scope.to_string() };
         Issued {
             access_token: access.seal(&self.keys),
-            refresh_token: client
-                .may_use(GrantType::RefreshToken)
-                .then(|| refresh.seal(&self.keys)),
+            refresh_token: None,
             expires_in: expires_at.since(now),
             scope: access.scope,
+            grant,
         }
     }
 
     /// Ends a grant, with effect in this process before it returns.
-    async fn end(&self, id: Id) -> Result<(), StoreError> {
+    pub async fn end(&self, id: Id) -> Result<(), StoreError> {
         self.store.end_grants(&[id]).await?;
         self.catch_up().await
     }

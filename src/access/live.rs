@@ -14,7 +14,7 @@ use tokio::{sync::watch, time::Instant};
 use super::{Access, tokens::AccessToken};
 use crate::{
     config::Server,
-    model::{Actor, Grant, Id, Principal, Time},
+    model::{Actor, Client, ClientKind, Grant, GrantType, Id, Principal, Time},
     policy::Standing,
     store::{StoreError, Subject},
 };
@@ -92,7 +92,7 @@ pub enum Ending {
 }
 
 pub(super) struct Warm {
-    /// `None` for a grant that has ended: none comes back to life.
+    /// `None` for a grant that does not work. A change to any user forgets those, as it may revive one.
     grants: Cache<Id, Option<Arc<Live>>>,
     /// The number of the last change that was applied.
     seen: tokio::sync::Mutex<i64>,
@@ -161,11 +161,13 @@ impl Access {
         });
         for subject in &changes.subjects {
             let keep = |keeps: &dyn Fn(&Actor) -> bool| {
-                warm.grants.retain(|_, live| live.as_ref().is_none_or(|live| keeps(&live.actor)));
+                warm.grants.retain(|_, live| live.as_ref().is_some_and(|live| keeps(&live.actor)));
             };
             match subject {
                 Subject::Grant(id) => _ = warm.grants.remove(id),
-                Subject::User(id) => keep(&|actor| actor.principal.user().id != *id),
+                Subject::User(id) => {
+                    keep(&|actor| actor.principal.user().is_none_or(|user| user.id != *id))
+                }
                 Subject::Client(id) => keep(&|actor| actor.client_id != *id),
                 Subject::Everything => warm.grants.clear(),
             }
@@ -206,15 +208,32 @@ impl Access {
         else {
             return Ok(None);
         };
-        let user = self.store.user(grant.user_id).await?.filter(|user| !user.disabled);
-        let client = self.clients.known(&grant.client_id).await?;
-        Ok(user.zip(client).map(|(user, client)| {
-            let client_id = grant.client_id.clone();
-            (
-                grant,
-                Actor { principal: Principal::person(user), client_id, client_kind: client.kind },
-            )
-        }))
+        let (client_kind, credential) = match self.clients.known(&grant.client_id).await? {
+            Some(client) => (
+                client.kind,
+                client.may_use(GrantType::ClientCredentials).then(|| client.credential()),
+            ),
+            None if grant.client_id == Client::PERSONAL => (ClientKind::Personal, None),
+            None => return Ok(None),
+        };
+        let principal = match self.user_of(&grant).await? {
+            Some(mut user) if self.config.lets_in(&user).is_ok() => {
+                // A change to a claim that nothing reads must not cut the user's streams.
+                user.claims.retain(|name, _| self.config.reads_claim(name));
+                Principal::person(user)
+            }
+            None if credential.is_some() && grant.credential == credential => {
+                Principal::machine(&grant.client_id)
+            }
+            _ => return Ok(None),
+        };
+        let actor = Actor { principal, client_id: grant.client_id.clone(), client_kind };
+        Ok(Some((grant, actor)))
+    }
+
+    /// Whether a grant works, from memory if it can.
+    pub(super) async fn works(&self, id: Id, now: Time) -> bool {
+        matches!(self.live(id, now).await, Ok(Some(_)))
     }
 
     async fn live(&self, id: Id, now: Time) -> Result<Option<Arc<Live>>, Rejection> {

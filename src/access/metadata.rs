@@ -120,6 +120,9 @@ impl Metadata {
         }
         let refreshes =
             lists(&self.grant_types, "refresh_token", false).then_some(GrantType::RefreshToken);
+        // A provider names the client in an ID-JAG, and cannot know the id of a registration.
+        let redeems = kind == ClientKind::Document
+            && lists(&self.grant_types, "urn:ietf:params:oauth:grant-type:jwt-bearer", false);
         let keys = match (&self.jwks, given(&self.jwks_uri)) {
             (Some(_), Some(_)) => return Err("jwks and jwks_uri exclude each other".into()),
             _ if !auth_methods.contains(&AuthMethod::PrivateKeyJwt) => None,
@@ -133,7 +136,11 @@ impl Metadata {
         Ok(Client {
             name: text::printable(text::clip(name, MAX_NAME)),
             redirect_uris: self.usable_redirects(allows_redirect)?,
-            grant_types: [GrantType::AuthorizationCode].into_iter().chain(refreshes).collect(),
+            grant_types: [GrantType::AuthorizationCode]
+                .into_iter()
+                .chain(refreshes)
+                .chain(redeems.then_some(GrantType::JwtBearer))
+                .collect(),
             secret: None,
             id,
             kind,

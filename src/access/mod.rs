@@ -3,8 +3,8 @@
 //! A token is a sealed pointer to a grant, so a forged one costs no query and the store holds none.
 //! Every use looks at the present user, client and config, not at what they were when it was issued.
 
-mod assertions;
 mod clients;
+mod direct;
 mod documents;
 mod grants;
 mod live;
@@ -26,10 +26,18 @@ pub struct Access {
     keys: Arc<Keys>,
     pub clients: Clients,
     warm: live::Warm,
+    machines: direct::Machines,
 }
 
 impl Access {
     pub fn new(config: Arc<Config>, store: Store, keys: Arc<Keys>, clients: Clients) -> Self {
-        Self { config, store, keys, clients, warm: live::Warm::default() }
+        Self {
+            config,
+            store,
+            keys,
+            clients,
+            warm: live::Warm::default(),
+            machines: direct::Machines::default(),
+        }
     }
 }

@@ -16,20 +16,31 @@ pub struct AccessToken {
 }
 
 impl AccessToken {
-    const PREFIX: &str = "mcpg_at_";
+    const ISSUED: (&str, Purpose) = ("mcpg_at_", Purpose::AccessToken);
+    const PERSONAL: (&str, Purpose) = ("mcpg_pt_", Purpose::PersonalToken);
 
     pub fn seal(&self, keys: &Keys) -> Secret {
-        let plain =
-            [&self.grant.0[..], &self.expires_at.0.to_be_bytes(), self.scope.as_bytes()].concat();
-        format!("{}{}", Self::PREFIX, keys.seal(Purpose::AccessToken, b"", &plain)).into()
+        self.seal_as(keys, Self::ISSUED)
+    }
+
+    pub fn seal_as_personal(&self, keys: &Keys) -> Secret {
+        self.seal_as(keys, Self::PERSONAL)
     }
 
     pub fn open(keys: &Keys, token: &[u8]) -> Option<Self> {
-        let mut plain =
-            keys.open(Purpose::AccessToken, b"", token.strip_prefix(Self::PREFIX.as_bytes())?)?;
+        let open = |(prefix, purpose): (&str, _)| {
+            keys.open(purpose, b"", token.strip_prefix(prefix.as_bytes())?)
+        };
+        let mut plain = open(Self::ISSUED).or_else(|| open(Self::PERSONAL))?;
         let (grant, expires_at) = id_and_number(&plain)?;
         plain.drain(..size_of::<Id>() + size_of::<i64>());
         Some(Self { grant, expires_at: Time(expires_at), scope: String::from_utf8(plain).ok()? })
+    }
+
+    fn seal_as(&self, keys: &Keys, (prefix, purpose): (&str, Purpose)) -> Secret {
+        let plain =
+            [&self.grant.0[..], &self.expires_at.0.to_be_bytes(), self.scope.as_bytes()].concat();
+        format!("{prefix}{}", keys.seal(purpose, b"", &plain)).into()
     }
 }
 

@@ -13,29 +13,32 @@ use crate::{
 /// Each class has its own share of the trail, so that a flood in one cannot push out another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// What was done.
+    /// Calls that went through, and administrative acts.
     Acts,
     /// What known callers were refused.
     Refusals,
     /// Whatever a stranger can cause.
     Anonymous,
+    /// Sign-ins, consents and tokens, which no limit of the config meters.
+    Access,
 }
 
 impl Class {
-    pub const ALL: [Self; 3] = [Self::Acts, Self::Refusals, Self::Anonymous];
+    pub const ALL: [Self; 4] = [Self::Acts, Self::Refusals, Self::Anonymous, Self::Access];
 
     pub fn of(event: &Event<'_>) -> Self {
         match event.outcome {
             _ if event.kind == Kind::Admin && event.outcome == Outcome::Ok => Self::Acts,
             _ if event.user.is_none() => Self::Anonymous,
             Outcome::Unauthenticated => Self::Anonymous,
+            _ if event.kind != Kind::Call => Self::Access,
             Outcome::Ok | Outcome::Error | Outcome::Cancelled => Self::Acts,
             _ => Self::Refusals,
         }
     }
 
     pub fn share_of(self, size: usize) -> usize {
-        size / 10 * [7, 2, 1][self as usize]
+        size / 100 * [60, 15, 10, 15][self as usize]
     }
 }
 

@@ -20,7 +20,10 @@ pub use query::{Follower, Query};
 pub use redact::Redactor;
 pub use writer::Writer;
 
-use crate::{model::Event, store::Block};
+use crate::{
+    model::{Event, Outcome},
+    store::Block,
+};
 
 const LANES: usize = 32;
 const LARGEST_BLOCK: usize = 128 << 10;
@@ -79,7 +82,10 @@ impl Trail {
         let class = Class::of(event);
         let unwritten = &self.unwritten[class as usize];
         // Without a store nothing is done, but refusals go on, and memory is finite.
-        if class != Class::Acts && unwritten.load(Relaxed) > 4 * WAIT_AT {
+        if event.outcome != Outcome::Ok
+            && class != Class::Acts
+            && unwritten.load(Relaxed) > 4 * WAIT_AT
+        {
             self.dropped.fetch_add(1, Relaxed);
             return;
         }

@@ -38,7 +38,7 @@ impl Query {
             ..self.search()
         };
         let mut events: Vec<Event<'_>> = Vec::new();
-        while limit > 0 {
+        while events.len() < limit {
             let blocks = store.audit_blocks(&search).await?;
             let Some(oldest) = blocks.last() else { break };
             search.before = oldest.id;
@@ -51,9 +51,6 @@ impl Query {
                         events.truncate(limit);
                     }
                 }
-            }
-            if events.len() >= limit {
-                break;
             }
         }
         events.reverse();

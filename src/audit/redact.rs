@@ -21,7 +21,8 @@ const ALWAYS_REDACTED: [&str; 10] = [
 ];
 const MAX_STRING: usize = 4 << 10;
 const MAX_SIZE: usize = 32 << 10;
-const MAX_DEPTH: usize = 32;
+const MIN_SHARE: usize = 64;
+const MAX_DEPTH: usize = 16;
 const CUT: &str = "[cut]";
 
 pub struct Redactor(Patterns);
@@ -61,16 +62,24 @@ fn copy(
     Ok(match cursor.peek() {
         Some(b'{' | b'[') if depth == 0 => cursor.skip().map(|_| CUT.into())?,
         Some(b'{') => {
+            // Each member gets its share of the room, so that padding cannot push another out.
+            let mut left = 0;
+            cursor.clone().object(|_, cursor| cursor.skip().map(|_| left += 1))?;
             let mut members = serde_json::Map::new();
             cursor.object(|key, cursor| {
-                let (key, value) = if *room == 0 {
-                    (CUT, cursor.skip().map(|_| CUT.into())?)
-                } else if is_secret(&key) {
-                    (&*key, cursor.skip().map(|_| "[redacted]".into())?)
-                } else {
-                    (&*key, copy(cursor, json, is_secret, room, depth - 1)?)
+                let share = (*room / left).max(MIN_SHARE).min(*room);
+                let mut own = share;
+                let (key, value) = match (share, is_secret(&key)) {
+                    (0, _) => (CUT.to_owned(), cursor.skip().map(|_| CUT.into())?),
+                    (_, true) => {
+                        (keep(&key, &mut own), cursor.skip().map(|_| "[redacted]".into())?)
+                    }
+                    (_, false) => {
+                        (keep(&key, &mut own), copy(cursor, json, is_secret, &mut own, depth - 1)?)
+                    }
                 };
-                members.insert(keep(key, room), value);
+                members.insert(key, value);
+                (*room, left) = (*room - (share - own), left - 1);
                 Ok(())
             })?;
             members.into()
@@ -93,7 +102,7 @@ fn copy(
 }
 
 fn keep(string: &str, room: &mut usize) -> String {
-    let kept = text::clip(string, MAX_STRING);
+    let kept = text::clip(string, MAX_STRING.min(*room).max(MIN_SHARE / 2));
     *room = room.saturating_sub(kept.len() + 16);
     if kept.len() < string.len() { format!("{kept}{CUT}") } else { kept.to_owned() }
 }

@@ -26,21 +26,34 @@ impl Admin {
         Ok(Self { store: app::open_store(&config).await?, config })
     }
 
-    /// The one user with this name or, failing that, this email address.
+    /// The one user with this name or, failing that, this email address or login.
     pub async fn user(&self, who: &str) -> anyhow::Result<User> {
         let mut users = self.store.users_called(who).await?;
-        if let Some(named) = users.iter().position(|user| user.name.eq_ignore_ascii_case(who)) {
+        if let Some(named) =
+            users.iter().position(|user| Ok(&user.name) == User::any_name(who).as_ref())
+        {
             return Ok(users.swap_remove(named));
         }
         let names: Vec<_> = users.iter().map(|user| user.name.as_str()).collect();
         anyhow::ensure!(
             names.len() < 2,
-            "several users have the address {who}: {}",
+            "several users go by {who}; name one of {}",
             names.join(", ")
         );
         users
             .pop()
             .ok_or_else(|| anyhow::anyhow!("there is no user {who}; see `mcpgate user list`"))
+    }
+
+    /// Like [`Self::user`], for what only a local user has.
+    pub async fn local_user(&self, who: &str) -> anyhow::Result<User> {
+        let user = self.user(who).await?;
+        anyhow::ensure!(
+            user.provider().is_none(),
+            "{} is a provider's user; change that there",
+            user.name
+        );
+        Ok(user)
     }
 
     /// An act for the trail. `user` is the user whom it concerns.

@@ -97,11 +97,11 @@ impl Audit {
             printer.print(&query.newest(store, last_block, self.limit).await?)?;
         }
         let mut follower = query.follow(last_block);
-        while self.follow || self.limit == 0 {
+        loop {
             match follower.next(store).await? {
-                Some(events) => printer.print(&events)?,
+                Some(events) if self.follow || self.limit == 0 => printer.print(&events)?,
                 None if self.follow => tokio::time::sleep(FOLLOW_INTERVAL).await,
-                None => break,
+                _ => break,
             }
         }
         match printer.count {
@@ -146,7 +146,7 @@ fn cells(event: &Event<'_>) -> [String; 9] {
     let observed = event.observed.iter().map(|rule| format!("{rule} would refuse"));
     [
         moment(event.time),
-        cell(&event.user),
+        cell(if event.login.is_some() { &event.login } else { &event.user }),
         cell(&event.server),
         cell(&event.method),
         cell(&event.name),

@@ -69,9 +69,16 @@ fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result
         email: test.email,
         groups: test.groups.into_iter().collect(),
         claims: test.claims.into_iter().collect(),
-        ..User::local(&test.user).map_err(anyhow::Error::msg)?
+        ..User::named(test.user.clone())
     };
-    let actor = explain::actor(config, Principal::person(user), test.client.as_deref());
+    let principal = match test.user.strip_prefix(Principal::MACHINE_PREFIX) {
+        Some(id) => Principal::machine(id),
+        None => Principal::person(User {
+            name: User::any_name(&test.user).map_err(anyhow::Error::msg)?,
+            ..user
+        }),
+    };
+    let (actor, any_client) = explain::actor(config, principal, test.client.as_deref())?;
     let subject = Subject {
         tool: test.tool,
         prompt: test.prompt,
@@ -79,10 +86,12 @@ fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result
         method: test.method,
     };
     let arguments = test.args.map(|arguments| serde_json::Value::from(arguments).to_string());
-    let scope = test.scopes.map_or_else(|| policy.scopes().to_string(), |scopes| scopes.join(" "));
+    let scope = test
+        .scopes
+        .map_or_else(|| explain::widest_scope(config, policy, &actor), |scopes| scopes.join(" "));
     let question = Question {
         actor: &actor,
-        any_client: test.client.is_none(),
+        any_client,
         scope: &scope,
         call: subject.call(arguments.as_deref())?,
     };

@@ -14,7 +14,9 @@ use crate::{
     app::Prepared,
     config::{Clause, Config, Server, did_you_mean},
     mcp::{answer::Hints, json},
-    model::{Actor, ClientKind, Principal, Target, TargetKind},
+    model::{
+        Actor, BASE_SCOPE, Client, ClientKind, GrantType, Principal, Scopes, Target, TargetKind,
+    },
     policy::{Arguments, Call, Explanation, Finding, Policy, Question, Verb},
 };
 
@@ -23,7 +25,7 @@ use crate::{
     after_help = "Example:\n  mcpgate explain --user alice --server tracker --tool create_issue --args '{\"project\":\"ENG-1\"}'"
 )]
 pub struct Explain {
-    /// The caller, by name or email address
+    /// The caller, by name or email address, or client:ID for a machine
     #[arg(long)]
     user: String,
     /// The server [default: the only one]
@@ -82,12 +84,17 @@ impl Explain {
         let (config, server) =
             (&admin.config, named_server(&admin.config, self.server.as_deref())?);
         let policy = Policy::new(config, server)?;
-        let actor =
-            actor(config, Principal::person(admin.user(&self.user).await?), self.client.as_deref());
-        let scope = self.scope.unwrap_or_else(|| policy.scopes().to_string());
+        let principal = match self.user.strip_prefix(Principal::MACHINE_PREFIX) {
+            Some(id) => Principal::machine(id),
+            None => Principal::person(admin.user(&self.user).await?),
+        };
+        if let Some(Err(barrier)) = principal.user().map(|user| config.lets_in(user)) {
+            return Ok(say!("Denied: {barrier}.").map(|()| false)?);
+        }
+        let (actor, any_client) = actor(config, principal, self.client.as_deref())?;
+        let scope = self.scope.unwrap_or_else(|| widest_scope(config, &policy, &actor));
         let call = self.subject.call(self.args.as_deref())?;
-        let question =
-            Question { actor: &actor, any_client: self.client.is_none(), scope: &scope, call };
+        let question = Question { actor: &actor, any_client, scope: &scope, call };
 
         let hints = match call.tool().filter(|_| policy.needs_hints(config, &question)) {
             Some(tool) => ask_for_hints(config, server, tool).await?,
@@ -109,14 +116,43 @@ pub fn named_server<'a>(config: &'a Config, name: Option<&str>) -> anyhow::Resul
         .with_context(|| format!("there is no server `{name}`{}", did_you_mean(name, names)))
 }
 
-pub fn actor(config: &Config, principal: Principal, client_id: Option<&str>) -> Actor {
-    let client_id = client_id.unwrap_or_default().to_owned();
-    let client_kind = match &client_id {
-        id if config.clients.contains_key(id) => ClientKind::Configured,
-        id if id.starts_with("https://") => ClientKind::Document,
+/// The actor, and whether any client will do. A machine is its own client.
+pub fn actor(
+    config: &Config,
+    principal: Principal,
+    client_id: Option<&str>,
+) -> anyhow::Result<(Actor, bool)> {
+    let machine = principal.key().strip_prefix(Principal::MACHINE_PREFIX);
+    if let Some(id) = machine {
+        let is_machine = config
+            .clients
+            .get(id)
+            .is_some_and(|client| client.grants().contains(&GrantType::ClientCredentials));
+        anyhow::ensure!(is_machine, "no client {id} has the `client_credentials` grant");
+    }
+    let client_id = machine.or(client_id).map(str::to_owned);
+    let client_kind = match client_id.as_deref() {
+        Some(Client::PERSONAL) => ClientKind::Personal,
+        Some(id) if config.clients.contains_key(id) => ClientKind::Configured,
+        Some(id) if id.starts_with("https://") => ClientKind::Document,
         _ => ClientKind::Registered,
     };
-    Actor { principal, client_id, client_kind }
+    let any_client = client_id.is_none();
+    Ok((Actor { principal, client_id: client_id.unwrap_or_default(), client_kind }, any_client))
+}
+
+/// All that a token of this actor could have.
+pub fn widest_scope(config: &Config, policy: &Policy, actor: &Actor) -> String {
+    match config.clients.get(&actor.client_id).filter(|_| actor.principal.user().is_none()) {
+        Some(machine) => machine
+            .scopes
+            .iter()
+            .map(String::as_str)
+            .chain([BASE_SCOPE])
+            .collect::<Scopes>()
+            .to_string(),
+        None => policy.scopes().to_string(),
+    }
 }
 
 async fn ask_for_hints(config: &Config, server: &Server, tool: &str) -> anyhow::Result<Hints> {

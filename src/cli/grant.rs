@@ -64,7 +64,9 @@ impl Command {
                     [
                         grant.id.to_string(),
                         user.clone(),
-                        grant.client_id.clone(),
+                        grant.label.as_ref().map_or(grant.client_id.clone(), |label| {
+                            format!("{} ({label})", grant.client_id)
+                        }),
                         grant.server.clone(),
                         grant.scope.to_string(),
                         refreshed,

@@ -108,15 +108,17 @@ impl Files {
 
 pub fn main() -> ExitCode {
     let Cli { command, files } = Cli::parse();
+    let gives_verdict = matches!(command, Command::Check(_) | Command::Explain(_));
     match actix_web::rt::System::new().block_on(run(command, &files)) {
         Ok(code) => code,
-        // Whoever reads our output, such as `head`, has seen enough.
+        // Whoever reads our output, such as `head`, has seen enough. A verdict that was not
+        // delivered must not pass for a yes.
         Err(error)
             if error
                 .downcast_ref::<std::io::Error>()
                 .is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) =>
         {
-            ExitCode::SUCCESS
+            ExitCode::from(u8::from(gives_verdict))
         }
         Err(error) => {
             eprintln!("error: {error:#}");

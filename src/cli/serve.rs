@@ -85,7 +85,17 @@ async fn banner(app: &App) -> anyhow::Result<String> {
     for server in &config.servers {
         banner += &format!("  {}\n", site.url(&server.path));
     }
-    if let Some(token) = app.identity.setup_token(Time::now()).await? {
+    for provider in &config.providers {
+        banner += &format!(
+            "\n{} must allow this redirect URI:\n  {}\n",
+            provider.title,
+            site.url(&format!("/signin/{}/callback", provider.name))
+        );
+    }
+    if config.local.enabled
+        && config.providers.is_empty()
+        && let Some(token) = app.identity.setup_token(Time::now()).await?
+    {
         banner += &format!(
             "\nFirst create your account. This link works once, for {}:\n  {}\n",
             text::wait_in_words(SETUP_LIFETIME),

@@ -11,6 +11,7 @@ use super::{
     output::{Format, moment, say},
 };
 use crate::{
+    config::Barrier,
     identity::Passwords,
     model::{Event, Secret, User, text},
     store::UserChange,
@@ -28,7 +29,7 @@ pub enum Command {
     },
     /// List the users
     List(Format),
-    /// Change a local user's address, groups or claims, with effect on their next call
+    /// Change a local user's address, groups or claims, which also cuts their open streams
     Edit {
         who: String,
         #[command(flatten)]
@@ -53,6 +54,8 @@ pub enum Command {
         #[command(flatten)]
         password: PasswordSource,
     },
+    /// Remove a local user's authenticator app and recovery codes, when they have lost both
+    ResetTotp { name: String },
     /// Delete a user with their grants; their events stay in the trail
     Remove { who: String },
 }
@@ -75,7 +78,7 @@ pub struct Attributes {
     /// An attribute for `per = ["claim:NAME"]` and `user.claims`; an empty value removes it
     #[arg(long, value_name = "NAME=VALUE")]
     claim: Vec<String>,
-    /// Make them an administrator
+    /// Mark them as an administrator
     #[arg(long)]
     admin: bool,
 }
@@ -93,7 +96,7 @@ impl Command {
             }
             Self::List(format) => list(&admin, &format).await,
             Self::Edit { who, attributes, remove_group, no_admin } => {
-                let mut user = attributes.applied_to(admin.user(&who).await?)?;
+                let mut user = attributes.applied_to(admin.local_user(&who).await?)?;
                 for group in &remove_group {
                     anyhow::ensure!(
                         user.groups.remove(group),
@@ -114,8 +117,18 @@ impl Command {
             Self::Remove { who } => {
                 change(&admin, &who, UserChange::Remove, "user remove", "Removed").await
             }
+            Self::ResetTotp { name } => {
+                change(
+                    &admin,
+                    &name,
+                    UserChange::RemoveTotp,
+                    "user reset-totp",
+                    "Removed the second factor of",
+                )
+                .await
+            }
             Self::Passwd { name, password } => {
-                let user = admin.user(&name).await?;
+                let user = admin.local_user(&name).await?;
                 admin
                     .store
                     .change_user(user.id, UserChange::Password(&password.hash().await?))
@@ -145,20 +158,32 @@ async fn change(
 }
 
 async fn report(admin: &Admin, user: &User, act: &'static str, done: &str) -> anyhow::Result<()> {
-    let name = Some(user.name.as_str().into());
-    admin.record([Event { user: name.clone(), name, ..Admin::event(act) }]).await?;
+    let mut event = Event { name: Some(user.name.as_str().into()), ..Admin::event(act) };
+    event.set_user(user);
+    admin.record([event]).await?;
     Ok(say!("{done} {}.", text::printable(&user.name))?)
 }
 
 async fn list(admin: &Admin, format: &Format) -> anyhow::Result<()> {
     let cells = |user: &User| {
-        let groups: Vec<_> = user.groups.iter().map(String::as_str).collect();
-        let status = if user.disabled { "disabled" } else { "active" };
+        let groups: Vec<_> = user
+            .groups_unknown
+            .then_some("(unknown)")
+            .into_iter()
+            .chain(user.groups.iter().map(String::as_str))
+            .collect();
+        let status = match admin.config.lets_in(user) {
+            Ok(()) => "active",
+            Err(Barrier::Disabled) => "disabled",
+            Err(Barrier::Deprovisioned) => "deprovisioned",
+            Err(Barrier::NeedsTotp) => "needs TOTP",
+            Err(Barrier::NoProvider | Barrier::NotAllowed) => "not allowed",
+        };
         let role = if user.admin { "admin" } else { "user" };
         [
             user.name.clone(),
-            user.email.clone().unwrap_or_default(),
-            groups.join(","),
+            user.email.clone().or(user.login.clone()).unwrap_or_default(),
+            text::clip(&groups.join(","), 60).to_owned(),
             role.into(),
             status.into(),
             moment(user.created_at),

@@ -35,6 +35,10 @@ pub struct Client {
     grants: Option<Vec<GrantType>>,
     /// The servers that it may use. Default: all.
     pub servers: Option<Vec<String>>,
+    /// The scopes that it gets with `client_credentials`, where no person is asked. Default: none
+    /// beyond `mcp`.
+    #[serde(default)]
+    pub scopes: Vec<String>,
 }
 
 impl Client {
@@ -61,6 +65,7 @@ impl Client {
             [self.secret.is_some(), self.jwks_uri.is_some(), self.jwks_file.is_some()];
         let credentials = credentials.into_iter().filter(|given| *given).count();
         let serves_people = self.grants().contains(&GrantType::AuthorizationCode);
+        let is_machine = self.grants().contains(&GrantType::ClientCredentials);
         let problem = if credentials > 1 {
             "a client has at most one of `secret`, `jwks_uri` and `jwks_file`"
         } else if self.jwks_uri.as_ref().is_some_and(|uri| !uri.is_protected()) {
@@ -69,7 +74,13 @@ impl Client {
             "`redirect_uris` and the `authorization_code` grant go together"
         } else if !serves_people && self.grants().contains(&GrantType::RefreshToken) {
             "the `refresh_token` grant has no effect without `authorization_code`"
-        } else if !serves_people && credentials == 0 {
+        } else if id == model::Client::PERSONAL {
+            "that id stands for personal tokens"
+        } else if credentials == 0 && is_machine {
+            "the `client_credentials` grant needs a `secret` or keys"
+        } else if !is_machine && !self.scopes.is_empty() {
+            "`scopes` has no effect without the `client_credentials` grant"
+        } else if self.grants().is_empty() && credentials == 0 {
             "this client can do nothing; give it `redirect_uris`, a `secret` or keys"
         } else {
             return Ok(());

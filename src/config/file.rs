@@ -15,13 +15,14 @@ use toml::Spanned;
 use super::{
     Client, Config, Overrides,
     policy::{Context, LimitFile, RuleFile},
+    provider::{Local, ProviderFile},
     sections::{Audit, Cimd, Outbound, Registration, Scope, ScopeName, Test, Tls, Tokens},
     server::{Server, ServerFile},
     site::{Origin, Site},
     source::{ConfigError, Place, Source, did_you_mean},
     values::{Network, SecretSource, Text},
 };
-use crate::model::BASE_SCOPE;
+use crate::model::{BASE_SCOPE, GrantType};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
@@ -51,6 +52,10 @@ pub struct File {
     /// The server for clients that name no `resource`. Default: the only one.
     #[schemars(with = "Option<String>")]
     default_server: Option<Spanned<String>>,
+    /// Whom a refused person should ask: an address, a team or a channel.
+    contact: Option<String>,
+    /// Whether people may make personal tokens, for clients that only take a header. Default: `true`.
+    personal_tokens: Option<bool>,
     /// Worker threads. Default: one per core.
     workers: Option<NonZeroU8>,
     #[schemars(with = "Option<Tls>")]
@@ -61,6 +66,9 @@ pub struct File {
     cimd: Option<Spanned<Cimd>>,
     registration: Registration,
     audit: Audit,
+    local: Local,
+    #[schemars(with = "BTreeMap<String, ProviderFile>")]
+    providers: BTreeMap<Spanned<String>, ProviderFile>,
     #[schemars(with = "BTreeMap<String, Client>")]
     clients: BTreeMap<Spanned<String>, Client>,
     #[schemars(with = "BTreeMap<String, Scope>")]
@@ -82,6 +90,17 @@ impl File {
         let listen =
             overrides.listen.or(self.listen.map(|listen| listen.0)).unwrap_or(DEFAULT_LISTEN);
         let public_url = overrides.public_url.or(self.public_url.take().map(|site| site.0));
+        let server_places: Vec<_> =
+            self.servers.keys().map(|name| source.place(name.span())).collect();
+        let provider_places: Vec<_> =
+            self.providers.keys().map(|name| source.place(name.span())).collect();
+        let providers = std::mem::take(&mut self.providers).into_iter().map(|(name, provider)| {
+            provider
+                .validate(name.get_ref())
+                .map(Arc::new)
+                .map_err(|error| source.error(&name, error))
+        });
+        let providers = providers.collect::<Result<_, _>>()?;
         let servers = self.take_servers(&source)?;
         self.check_references(&source, &servers)?;
         self.check_combinations(&source, public_url.as_ref())?;
@@ -115,6 +134,9 @@ impl File {
             cimd: self.cimd.map(Spanned::into_inner).unwrap_or_default(),
             registration: self.registration,
             audit: self.audit,
+            contact: self.contact,
+            local: self.local,
+            providers,
             clients: unspanned(self.clients),
             scopes: unspanned(self.scopes),
             servers,
@@ -129,6 +151,7 @@ impl File {
             config.audit.output = config.audit.output.map(|output| config.source.path(&output));
         }
         check_scopes(&config, &scope_places)?;
+        check_callers(&config, &server_places, &provider_places)?;
         Ok(config)
     }
 
@@ -141,6 +164,7 @@ impl File {
 
         let mut servers: Vec<Arc<Server>> = Vec::new();
         for (name, mut file) in std::mem::take(&mut self.servers) {
+            file.personal_tokens = file.personal_tokens.or(self.personal_tokens);
             let context =
                 Context { server: Some(name.get_ref()), extra_methods: &file.extra_methods };
             let mut rules = validate_all(source, &mut file.rules, &context, RuleFile::validate)?;
@@ -209,6 +233,41 @@ impl File {
         }
         Ok(())
     }
+}
+
+/// The places are those of the servers and the providers, in their order.
+fn check_callers(
+    config: &Config,
+    servers: &[Place],
+    providers: &[Place],
+) -> Result<(), ConfigError> {
+    let has_machines = config
+        .clients
+        .values()
+        .any(|client| client.grants().contains(&GrantType::ClientCredentials));
+    if !config.local.enabled
+        && (config.local.require_totp || config.providers.is_empty() && !has_machines)
+    {
+        return Err(config.source.whole().error(
+            "with local sign-in off, there must be a provider or a machine, and no `require_totp`",
+        ));
+    }
+    let mut lists: Vec<_> =
+        config.providers.iter().map(|provider| &provider.allow).zip(providers).collect();
+    for (server, place) in config.servers.iter().zip(servers) {
+        lists.push((&server.allow, place));
+        lists.extend(
+            server
+                .clauses()
+                .flat_map(|c| [&c.selector.who, &c.selector.unless].map(|list| (list, &c.place))),
+        );
+        lists.extend(server.rules.iter().flat_map(|rule| {
+            rule.allow.iter().chain([&rule.deny]).map(|list| (list, &rule.clause.place))
+        }));
+    }
+    lists
+        .into_iter()
+        .try_for_each(|(list, place)| config.check_who(list).map_err(|error| place.error(error)))
 }
 
 /// `places` has the place of each declared scope, in their order.

@@ -1,9 +1,12 @@
 //! From `mcpgate.toml` to valid types. A key that is unknown, or that can never take effect, is an
 //! error that names its line.
 
+mod admission;
 mod client;
 mod file;
 mod policy;
+mod presets;
+mod provider;
 mod sections;
 mod server;
 mod site;
@@ -21,15 +24,18 @@ use std::{
 use ipnet::IpNet;
 use toml::Spanned;
 
+pub use admission::Barrier;
 pub use client::Client;
 pub use policy::{Allowance, Clause, Limit, Mode, Per, Rule};
+pub use presets::ProviderKind;
+pub use provider::{Local, Provider};
 pub use sections::{Audit, Cimd, Expectation, Outbound, Registration, Scope, Test, Tls, Tokens};
-pub use server::{AuthKind, Server};
+pub use server::{AuthKind, Endpoint, Server};
 pub use site::{Site, is_loopback};
 pub use source::{ConfigError, Place, Source, did_you_mean};
 pub use values::{Budget, Period, SecretSource};
 
-use crate::model::Scopes;
+use crate::model::{Client as AnyClient, Scopes, Who};
 
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
@@ -60,6 +66,9 @@ pub struct Config {
     pub cimd: Cimd,
     pub registration: Registration,
     pub audit: Audit,
+    pub contact: Option<String>,
+    pub local: Local,
+    pub providers: Vec<Arc<Provider>>,
     pub clients: BTreeMap<String, Client>,
     pub scopes: BTreeMap<String, Scope>,
     pub servers: Vec<Arc<Server>>,
@@ -123,7 +132,9 @@ impl Config {
 
     /// Whether the server's `clients` and the client's `servers` both let the two meet.
     pub fn pairs(&self, client_id: &str, server: &Server) -> bool {
-        server.accepts_client(client_id) && self.lists_server(client_id, server)
+        server.accepts_client(client_id)
+            && self.lists_server(client_id, server)
+            && (server.personal_tokens || client_id != AnyClient::PERSONAL)
     }
 
     /// Whether the client's `servers`, if it has any, has this one.
@@ -153,9 +164,31 @@ impl Config {
         declared.filter(|wider| self.implied_by(wider).contains(&scope)).chain([scope]).collect()
     }
 
+    /// Whether any rule or limit may read this claim.
+    pub fn reads_claim(&self, name: &str) -> bool {
+        let reads = |source: &String| source.contains("claims") && source.contains(name);
+        self.servers.iter().any(|server| {
+            server.rules.iter().any(|rule| rule.require.as_ref().is_some_and(reads))
+                || server
+                    .limits
+                    .iter()
+                    .flat_map(|limit| &limit.per)
+                    .any(|per| matches!(per, Per::Claim(claim) if claim == name))
+        })
+    }
+
     /// Settings that work, but probably not as their author hopes.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
+        for provider in self.providers.iter().filter(|p| p.preset.is_public && p.tenants.is_empty())
+        {
+            if provider.allow.0.iter().any(|who| matches!(who, Who::Everyone)) {
+                warnings.push(format!(
+                    "`providers.{}` lets in anyone with a {} account",
+                    provider.name, provider.title
+                ));
+            }
+        }
         if self.tokens.access_ttl.get().as_secs() < 600 {
             warnings.push("`tokens.access_ttl` is under 10 minutes, so some clients refresh before every call".into());
         }

@@ -220,7 +220,7 @@ impl FromStr for ScopeName {
 pub struct Test {
     /// What the test is called in the report.
     pub name: Option<String>,
-    /// The caller, who need not exist: `"alice"`.
+    /// The caller, who need not exist: `"alice"`, `"okta/SUBJECT"` or `"client:ci"`.
     pub user: String,
     /// The caller's groups.
     #[serde(default)]

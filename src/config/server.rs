@@ -14,7 +14,7 @@ use super::{
 use crate::model::{Principal, UrlPattern, Who, WhoList};
 
 /// First path segments that the gateway serves itself, now or in a later version.
-const RESERVED: &str = ".well-known account admin assets authorize healthz introspect readyz register revoke scim setup signin signout token";
+const RESERVED: &str = ".well-known account admin assets authorize healthz introspect readyz register revoke scim setup signin signout token totp";
 
 /// An MCP server behind the gateway.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -32,6 +32,9 @@ pub struct ServerFile {
     /// The ids of the client applications that may use it; a `*` stands for a path segment or, at
     /// the end, for the rest. Default: all.
     clients: Option<Vec<Text<UrlPattern>>>,
+    /// Whether people may make personal tokens for it. If it has `clients`, they must also list
+    /// `"personal-token"`. Default: the top-level `personal_tokens`.
+    pub personal_tokens: Option<bool>,
     /// The gateway's own credential for the server.
     auth: Option<Auth>,
     /// Headers for every request to the server, such as an API key or another `Host`.
@@ -87,6 +90,7 @@ pub struct Server {
     pub url: Uri,
     pub allow: WhoList,
     pub clients: Option<Vec<UrlPattern>>,
+    pub personal_tokens: bool,
     pub auth: Option<Auth>,
     pub headers: Vec<(HeaderName, Spanned<SecretSource>)>,
     pub timeout: Duration,
@@ -135,6 +139,7 @@ impl ServerFile {
             url: self.url.0.0,
             allow: self.allow.map_or_else(WhoList::everyone, |allow| WhoList(parsed(allow))),
             clients: self.clients.map(parsed),
+            personal_tokens: self.personal_tokens.unwrap_or(true),
             auth: self.auth,
             headers,
             timeout: self.timeout.unwrap_or(Text::seconds(300)).get(),

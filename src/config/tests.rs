@@ -75,6 +75,29 @@ fn errors_name_the_line_and_the_cause() {
         ),
         ("[clients.c]\nsecret = 'x'\nservers = ['b']", "3: there is no server `b`"),
         ("[cimd]\nallow = ['github.com']", "4: anyone can publish on github.com"),
+        ("allow = ['group:okta/eng']", "1: `group:okta/eng`: there is no provider `okta`"),
+        ("[[rules]]\ndeny = ['client:claude']", "3: `client:claude`: no client of that id"),
+        (
+            "[clients.c]\ngrants = ['client_credentials']",
+            "3: the `client_credentials` grant needs a `secret`",
+        ),
+        ("[providers.p]\ntype = 'google'\nclient_id = 'x'", "3: missing field `allow`"),
+        (
+            "[providers.p]\ntype = 'github'\nclient_id = 'x'\nallow = ['group:acme']",
+            "3: `group:acme` is none of this provider's",
+        ),
+        (
+            "[providers.p]\ntype = 'google'\nclient_id = 'x'\nallow = ['*']\ntrust_email = true",
+            "3: `trust_email` is only for",
+        ),
+        (
+            "[providers.p]\ntype = 'oidc'\nclient_id = 'x'\nallow = ['*']\nissuer = 'http://x.example'",
+            "3: `issuer` must be an https",
+        ),
+        (
+            "[providers.p]\ntype = 'entra'\nclient_id = 'x'\nallow = ['*']\nissuer = 'https://x.example/common/v2.0'",
+            "3: this issuer admits every tenant",
+        ),
     ] {
         let error = load(&format!("{SERVER}{text}")).unwrap_err();
         assert!(error.starts_with(&format!("dir/m.toml:{expected}")), "{error}");

@@ -1,11 +1,14 @@
-//! `/account`: who I am here, and the servers that I may use.
+//! `/account`: who I am here, the servers that I may use, my personal tokens and my second factor.
 
 use actix_web::{HttpResponse, http::StatusCode};
 use askama::Template;
 
+use super::personal_tokens;
 use crate::{
-    model::{Kind, Principal},
+    config::Server,
+    model::{BASE_SCOPE, Client, Grant, Kind, Principal, Scopes, Time, User},
     pages::{self, Browser, Errand},
+    store::GrantFilter,
     web::Visit,
 };
 
@@ -13,23 +16,68 @@ use crate::{
 #[template(path = "account.html")]
 struct AccountPage<'a> {
     form: String,
-    username: &'a str,
-    /// Each one's title and URL.
-    servers: Vec<(&'a str, String)>,
+    user: &'a User,
+    site: &'a str,
+    servers: Vec<&'a Server>,
+    /// Those for which a personal token can be made, and the scopes that it can have there.
+    token_servers: Vec<&'a Server>,
+    token_scopes: Vec<(&'a str, Option<&'a str>)>,
+
+    token_lifetimes: Vec<(u64, String)>,
+    tokens: Vec<Grant>,
 }
 
 pub async fn show(visit: Visit) -> HttpResponse {
     let result = async {
-        let (browser, config) = (Browser::of(&visit), &visit.app.config);
+        let (browser, app, config) = (Browser::of(&visit), &visit.app, &visit.app.config);
         let Some(signed_in) = browser.signed_in().await? else {
             return Ok(Errand::to("/account").sign_in_first(&visit));
         };
-        let principal = Principal::person(signed_in.user);
-        let usable = config.servers.iter().filter(|server| server.admits(&principal));
-        let servers =
-            usable.map(|server| (server.title.as_str(), config.site.url(&server.path))).collect();
-        let page = AccountPage { form: browser.form_token(), username: principal.label(), servers };
+        let (user, principal) = (&signed_in.user, Principal::person(signed_in.user.clone()));
+        let servers: Vec<_> = config
+            .servers
+            .iter()
+            .map(|server| &**server)
+            .filter(|server| server.admits(&principal))
+            .collect();
+        let token_servers: Vec<_> = servers
+            .iter()
+            .copied()
+            .filter(|server| config.pairs(Client::PERSONAL, server))
+            .collect();
+        let routes = token_servers.iter().filter_map(|server| app.route(&server.name));
+        let scopes: Scopes = routes
+            .flat_map(|route| route.policy.scopes().iter())
+            .filter(|scope| *scope != BASE_SCOPE)
+            .collect();
+        let filter =
+            GrantFilter { user_id: Some(user.id), client_id: Some(Client::PERSONAL), server: None };
+        let page = AccountPage {
+            form: browser.form_token(),
+            site: config.site.issuer(),
+            token_scopes: scopes
+                .iter()
+                .map(|scope| {
+                    (scope, config.scopes.get(scope).and_then(|s| s.description.as_deref()))
+                })
+                .collect(),
+            token_lifetimes: personal_tokens::lifetimes(config),
+            tokens: app
+                .store
+                .live_grants(&filter, visit.now)
+                .await?
+                .into_iter()
+                .map(|(grant, _)| grant)
+                .collect(),
+            user,
+            servers,
+            token_servers,
+        };
         Ok(browser.show(StatusCode::OK, &page))
     };
     pages::conclude(&visit, visit.event(Kind::Signin, "account"), result.await).await
+}
+
+pub fn day(time: &Time) -> String {
+    time.timestamp().strftime("%-d %B %Y").to_string()
 }

@@ -103,6 +103,7 @@ impl Exchange {
         Event {
             outcome: self.outcome.unwrap_or(Outcome::Cancelled),
             user: actor.map(|actor| actor.principal.label().into()),
+            login: actor.and_then(|actor| actor.principal.user()?.login.as_deref()).map(Cow::from),
             client: actor.map(|actor| actor.client_id.as_str().into()),
             grant: self.caller.as_ref().map(|caller| caller.grant()).or(self.grant),
             server: Some(self.gateway.route.server.name.as_str().into()),

@@ -117,6 +117,7 @@ impl Hearing<'_> {
             exchange.arguments = Some(gateway.app.redactor.redact(json, also));
         }
         if let Some(denial) = verdict.denial {
+            exchange.target = call.target.map(|target| (target.kind, target.name.to_owned()));
             let hidden = call
                 .target
                 .filter(|_| denial.is_hidden)

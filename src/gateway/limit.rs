@@ -5,7 +5,6 @@ use crate::{
     access::Caller,
     audit::Class,
     limits::{self, Charge},
-    mcp::Method,
     model::TargetKind,
 };
 
@@ -49,8 +48,11 @@ pub async fn limit<'r>(
     {
         prepaid = None;
     }
-    let pays_quota =
-        prepaid.is_none() && !request.parsed.message.known.is_some_and(Method::is_about_a_task);
+    let message = &request.parsed.message;
+    let follows_tasks = message.known.is_some()
+        && message.tasks().next().is_some()
+        && message.targets().next().is_none();
+    let pays_quota = prepaid.is_none() && !follows_tasks;
 
     let charge = Charge {
         actor: caller.actor(),

@@ -180,7 +180,7 @@ impl Refusal {
             Self::Token(_) | Self::TokenRanOut => "The access token is not valid, or has expired".into(),
             Self::Ended(_) => "Your access was revoked or changed during the call".into(),
             Self::Stopping => "The gateway is shutting down".into(),
-            Self::NotAdmitted => format!("You may not use the server {server} with this client"),
+            Self::NotAdmitted => format!("You, or this client, may not use the server {server}"),
             Self::WrongHttpMethod => "An MCP endpoint takes POST, GET and DELETE".into(),
             Self::WrongMediaType => "The body must be application/json in UTF-8, and not compressed".into(),
             Self::Body(error) => format!("Invalid request: {error}"),

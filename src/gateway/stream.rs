@@ -5,6 +5,8 @@ use std::{convert::Infallible, rc::Rc, time::Duration};
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, future::LocalBoxFuture, stream};
 
+use tokio::sync::mpsc;
+
 use super::{
     Exchange, Gateway, Refusal,
     filter::{self, Filtered},
@@ -19,12 +21,24 @@ use crate::{
 /// Well below the 60 seconds after which common load balancers cut a quiet connection.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
 
+/// actix-web takes this much of a body whether or not the client reads it.
+const ALWAYS_PULLED: usize = 16 << 10;
+
+/// Past [`ALWAYS_PULLED`] a client that stops reading would stop the relay, which then could not be
+/// cut off. So from there it runs as a task; short answers are spared that.
+enum Flow {
+    /// With the bytes sent so far.
+    Pulled(Box<Relay>, usize),
+    Pushed(mpsc::Receiver<Bytes>),
+}
+
 struct Relay {
     exchange: Exchange,
     caller: Rc<Caller>,
     events: Events,
     cutoff: LocalBoxFuture<'static, Refusal>,
     has_begun: bool,
+    is_over: bool,
 }
 
 /// Dropping the stream, as actix-web does when the client leaves, closes the server's connection.
@@ -38,13 +52,22 @@ pub fn relay(
     }
     let cutoff =
         cutoff(exchange.gateway.clone(), caller.clone(), exchange.is_listening).boxed_local();
-    let relay = Box::new(Relay { exchange, caller, events, cutoff, has_begun: false });
-    stream::unfold(Some(relay), async |relay| {
-        let mut relay = relay?;
-        match relay.next().await {
-            Ok(bytes) => Some((Ok(bytes?), Some(relay))),
-            Err(refusal) => Some((Ok(relay.last_words(*refusal)?), None)),
+    let relay =
+        Box::new(Relay { exchange, caller, events, cutoff, has_begun: false, is_over: false });
+    stream::unfold(Flow::Pulled(relay, 0), async |flow| match flow {
+        Flow::Pulled(mut relay, sent) => {
+            let bytes = relay.step().await?;
+            let sent = sent + bytes.len();
+            Some((
+                Ok(bytes),
+                if sent < ALWAYS_PULLED {
+                    Flow::Pulled(relay, sent)
+                } else {
+                    Flow::Pushed(relay.push())
+                },
+            ))
         }
+        Flow::Pushed(mut chunks) => Some((Ok(chunks.recv().await?), Flow::Pushed(chunks))),
     })
 }
 
@@ -64,6 +87,33 @@ async fn cutoff(gateway: Rc<Gateway>, caller: Rc<Caller>, is_listening: bool) ->
 }
 
 impl Relay {
+    fn push(mut self: Box<Self>) -> mpsc::Receiver<Bytes> {
+        let (sender, chunks) = mpsc::channel(1);
+        actix_web::rt::spawn(async move {
+            while let Some(bytes) = tokio::select! { biased; () = sender.closed() => None, bytes = self.step() => bytes }
+            {
+                let patience = self.exchange.gateway.route.server.timeout;
+                tokio::select! {
+                    biased;
+                    sent = tokio::time::timeout(patience, sender.send(bytes)) => if sent.is_err() { break },
+                    refusal = &mut self.cutoff, if !self.is_over => {
+                        _ = self.last_words(refusal).map(|bytes| sender.try_send(bytes));
+                        break;
+                    }
+                }
+            }
+        });
+        chunks
+    }
+
+    /// The next bytes for the client; `None` at the end.
+    async fn step(&mut self) -> Option<Bytes> {
+        if self.is_over {
+            return None;
+        }
+        self.next().await.unwrap_or_else(|refusal| self.last_words(*refusal))
+    }
+
     /// Only whole events leave here, so a heartbeat never lands inside one.
     async fn next(&mut self) -> Result<Option<Bytes>, Box<Refusal>> {
         loop {
@@ -81,6 +131,11 @@ impl Relay {
                 () = quiet => return Ok(Some(HEARTBEAT)),
             };
             let Some(event) = event else {
+                // Before 2026-07-28 a server may do this, and send the answer when the client resumes.
+                if self.exchange.outcome.is_none() && self.exchange.rpc_id.is_some() {
+                    self.exchange
+                        .fail(Outcome::Cancelled, "the server ended the stream before the answer");
+                }
                 self.exchange.outcome.get_or_insert(Outcome::Ok);
                 return Ok(None);
             };
@@ -104,6 +159,7 @@ impl Relay {
     /// A call that was cut gets an error, so that its client does not wait for ever. A listener
     /// gets none: a plain end makes it reconnect.
     fn last_words(&mut self, refusal: Refusal) -> Option<Bytes> {
+        self.is_over = true;
         let exchange = &mut self.exchange;
         let is_awaited =
             !exchange.is_listening && exchange.outcome.is_none() && exchange.rpc_id.is_some();

@@ -1,10 +1,15 @@
 //! Users: who they are, and how they prove it.
 
 mod passwords;
+mod providers;
+mod totp;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 pub use passwords::{MIN_LENGTH as MIN_PASSWORD_LENGTH, PasswordError, Passwords};
+
+pub use providers::{Asserted, Login, Provider, ProviderError, Providers};
+pub use totp::{Enrolment, TotpSecret};
 
 use crate::{
     config::{Budget, Period},
@@ -23,6 +28,8 @@ pub enum SignInError {
     /// The user is given for the trail, and only if they exist: a stray name may be a password.
     #[error("wrong username or password")]
     Wrong(Option<String>),
+    #[error("wrong or used code")]
+    WrongCode,
     #[error("the user is disabled")]
     Disabled(String),
     #[error("too many failed sign-ins")]
@@ -48,6 +55,7 @@ pub struct Identity {
     pub passwords: Passwords,
     failures_by_name_and_source: Rate,
     failures_by_source: Rate,
+    wrong_codes: Rate,
 }
 
 impl Identity {
@@ -56,6 +64,7 @@ impl Identity {
             store,
             keys,
             passwords: Passwords::default(),
+            wrong_codes: Rate::guard(Budget::new(12, Period::Hour), 8),
             failures_by_name_and_source: Rate::guard(Budget::new(1, Period::Minute), 8),
             failures_by_source: Rate::guard(Budget::new(20, Period::Minute), 60),
         }
@@ -116,13 +125,13 @@ impl Identity {
     /// The token of the link that creates the first administrator, if nobody can sign in yet.
     pub async fn setup_token(&self, now: Time) -> Result<Option<Secret>, StoreError> {
         let token = || self.keys.seal_value(Purpose::Setup, b"", now + SETUP_LIFETIME, &()).into();
-        Ok((!self.store.has_users().await?).then(token))
+        Ok((!self.store.has_local_users().await?).then(token))
     }
 
     pub async fn is_setup_token(&self, token: &Secret, now: Time) -> Result<bool, StoreError> {
         let is_ours =
             self.keys.open_value::<()>(Purpose::Setup, b"", now, token.expose()).is_some();
-        Ok(is_ours && !self.store.has_users().await?)
+        Ok(is_ours && !self.store.has_local_users().await?)
     }
 
     /// Returns false if the link was used, or someone else came first.

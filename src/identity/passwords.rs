@@ -72,15 +72,20 @@ impl Passwords {
     ) -> Result<T, PasswordError> {
         let _place = self.waiting.try_acquire().map_err(|_| PasswordError::Busy)?;
         let turn = self.hashing.clone().acquire_owned().await.map_err(|_| PasswordError::Busy)?;
+        let (done, outcome) = tokio::sync::oneshot::channel();
         // The turn moves to the thread, which works on when the client leaves.
-        let working = tokio::task::spawn_blocking(move || {
+        let working = std::thread::Builder::new().name("argon2".into()).spawn(move || {
+            // On Linux this yields the core to calls, and for this thread alone.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::process::nice(10);
             let outcome = work();
             // The allocator would keep the hash's 19 MiB, which is more than all the rest.
             mimalloc::collect(true);
             drop(turn);
-            outcome
+            _ = done.send(outcome);
         });
-        working.await.map_err(|_| PasswordError::Busy)
+        working.map_err(|_| PasswordError::Busy)?;
+        outcome.await.map_err(|_| PasswordError::Busy)
     }
 }
 

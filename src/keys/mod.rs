@@ -3,6 +3,8 @@
 //! Each purpose has its own key, derived from the secret key, so that no sealed value works in
 //! another role. Keys never enter the database.
 
+pub mod jwt;
+
 use std::{
     fs,
     io::{self, Write},
@@ -48,6 +50,14 @@ purposes! {
     Setup = "setup",
     McpSession = "mcp session",
     RequestState = "request state",
+    PersonalToken = "personal token",
+    /// A sign-in that is under way at a provider.
+    Login = "login",
+    /// A provider's token, kept for `recheck`.
+    ProviderToken = "provider token",
+    /// A sign-in that has passed the password and waits for a code.
+    SecondFactor = "second factor",
+    TotpSecret = "totp secret",
 }
 
 struct Key {

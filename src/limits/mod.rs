@@ -229,10 +229,15 @@ impl Meter {
                 Per::User => key.push_str(principal.key()),
                 Per::Ip => _ = write!(key, "{}", network_of(charge.address)),
                 Per::Claim(name) => {
-                    _ = principal.user().claims.get(name).map(|value| write!(key, "{value}"))
+                    _ = principal
+                        .user()
+                        .and_then(|user| user.claims.get(name))
+                        .map(|value| write!(key, "{value}"))
                 }
                 // Anyone can register again, and one host can publish any number of documents.
-                Per::Client if *client_kind == ClientKind::Registered => {
+                Per::Client
+                    if matches!(client_kind, ClientKind::Registered | ClientKind::Personal) =>
+                {
                     key.extend([" ", principal.key()])
                 }
                 Per::Client => {

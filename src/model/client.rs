@@ -19,6 +19,13 @@ pub struct Client {
 
 impl Client {
     pub const MAX_ID: usize = 512;
+    /// Stands for the client in the grant of a personal token, which any program may hold.
+    pub const PERSONAL: &str = "personal-token";
+
+    /// Changes when the client's secret or keys do.
+    pub fn credential(&self) -> Digest {
+        Digest::of(serde_json::json!([self.secret, self.keys]).to_string())
+    }
 
     pub fn may_use(&self, grant_type: GrantType) -> bool {
         self.grant_types.contains(&grant_type)
@@ -37,6 +44,9 @@ pub enum ClientKind {
     /// From dynamic registration (RFC 7591).
     #[serde(rename = "dcr")]
     Registered,
+    /// Not known at all: the caller has a personal token.
+    #[serde(rename = "personal")]
+    Personal,
 }
 
 impl ClientKind {
@@ -51,10 +61,14 @@ impl ClientKind {
 pub enum GrantType {
     AuthorizationCode,
     RefreshToken,
+    ClientCredentials,
+    // Redeems an ID-JAG.
+    #[serde(rename = "urn:ietf:params:oauth:grant-type:jwt-bearer")]
+    JwtBearer,
 }
 
 impl GrantType {
-    /// What a person's sign-in leads to, and all that a self-described client may use.
+    /// What a person's sign-in leads to.
     pub const INTERACTIVE: [Self; 2] = [Self::AuthorizationCode, Self::RefreshToken];
 }
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, RequestId, Time};
+use super::{Id, RequestId, Time, User};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event<'a> {
@@ -15,6 +15,9 @@ pub struct Event<'a> {
     pub outcome: Outcome,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<Cow<'a, str>>,
+    /// What a provider calls the user, whose name here is only their subject.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,6 +54,7 @@ impl<'a> Event<'a> {
             kind,
             outcome: Outcome::Ok,
             user: None,
+            login: None,
             client: None,
             grant: None,
             server: None,
@@ -63,6 +67,11 @@ impl<'a> Event<'a> {
             address: None,
             arguments: None,
         }
+    }
+
+    pub fn set_user(&mut self, user: &User) {
+        (self.user, self.login) =
+            (Some(user.name.clone().into()), user.login.clone().map(Cow::from));
     }
 
     pub fn refuse(&mut self, outcome: Outcome, reason: impl Into<Cow<'a, str>>) {

@@ -1,13 +1,22 @@
+use std::ops::Range;
+
 use serde::Serialize;
 
-use super::{Id, Scopes, Time};
+use super::{Digest, Id, Scopes, Time};
 
 /// One consent: who lets which client use which server. Every token is a sealed pointer to one.
 #[derive(Clone, Debug, Serialize)]
 pub struct Grant {
     pub id: Id,
+    /// `None` for a machine acting for itself.
     #[serde(skip)]
-    pub user_id: Id,
+    pub user_id: Option<Id>,
+    /// A machine's grant lasts only while this is the credential that it has.
+    #[serde(skip)]
+    pub credential: Option<Digest>,
+    /// A personal token's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub client_id: String,
     pub server: String,
     pub scope: Scopes,
@@ -28,6 +37,32 @@ pub struct Grant {
 }
 
 impl Grant {
+    /// A grant whose tokens are issued at once, without a code.
+    pub fn new(
+        user_id: Option<Id>,
+        client_id: &str,
+        server: &str,
+        scope: Scopes,
+        lifetime: Range<Time>,
+    ) -> Self {
+        Self {
+            id: Id::random(),
+            user_id,
+            credential: None,
+            label: None,
+            client_id: client_id.to_owned(),
+            server: server.to_owned(),
+            asked: scope.clone(),
+            scope,
+            generation: 1,
+            superseded: Vec::new(),
+            created_at: lifetime.start,
+            refreshed_at: lifetime.start,
+            expires_at: lifetime.end,
+            ended: false,
+        }
+    }
+
     pub fn is_live(&self, now: Time) -> bool {
         !self.ended && now < self.expires_at
     }

@@ -24,4 +24,4 @@ pub use scope::{BASE_SCOPE, Scopes};
 pub use secret::{Digest, Secret};
 pub use selector::{Names, Selector, Target, TargetKind};
 pub use time::Time;
-pub use user::User;
+pub use user::{Claims, Profile, User};

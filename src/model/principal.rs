@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{ClientKind, Patterns, User};
+use super::{ClientKind, Patterns, User, user::provider_of};
 
 /// Someone, acting through a client application.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,17 +12,24 @@ pub struct Actor {
     pub client_kind: ClientKind,
 }
 
-/// Whom a call is made for.
+/// Whom a call is made for: a person, or a machine acting for itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Principal {
-    /// Never reused: budgets, sessions and tasks hang on it.
+    /// Never given to anyone else: budgets, sessions and tasks hang on it.
     key: String,
-    user: User,
+    user: Option<User>,
 }
 
 impl Principal {
+    /// No username has a colon before a slash, so none can pass for a machine.
+    pub const MACHINE_PREFIX: &str = "client:";
+
     pub fn person(user: User) -> Self {
-        Self { key: user.id.to_string(), user }
+        Self { key: user.id.to_string(), user: Some(user) }
+    }
+
+    pub fn machine(client_id: &str) -> Self {
+        Self { key: format!("{}{client_id}", Self::MACHINE_PREFIX), user: None }
     }
 
     pub fn key(&self) -> &str {
@@ -31,11 +38,11 @@ impl Principal {
 
     /// How the trail and the command line name this principal.
     pub fn label(&self) -> &str {
-        &self.user.name
+        self.user.as_ref().map_or(&self.key, |user| &user.name)
     }
 
-    pub fn user(&self) -> &User {
-        &self.user
+    pub fn user(&self) -> Option<&User> {
+        self.user.as_ref()
     }
 }
 
@@ -46,20 +53,37 @@ pub enum Who {
     User(String),
     Group(String),
     Email(Patterns),
+    Machine(String),
 }
 
 impl Who {
-    fn matches(&self, principal: &Principal) -> bool {
-        let user = principal.user();
+    /// The provider whose user or group this is.
+    pub fn provider(&self) -> Option<&str> {
         match self {
-            Self::Everyone => true,
-            Self::User(name) => user.name == *name,
-            Self::Group(group) => user.groups.contains(group),
-            Self::Email(pattern) => user
-                .email
-                .as_ref()
-                .is_some_and(|email| pattern.matches(&email.to_ascii_lowercase())),
+            Self::User(name) | Self::Group(name) => provider_of(name),
+            _ => None,
         }
+    }
+
+    /// `None` if it cannot be known.
+    fn names(&self, principal: &Principal) -> Option<bool> {
+        Some(match (self, principal.user()) {
+            (Self::Everyone, _) => true,
+            (Self::User(name), Some(user)) => user.name == *name,
+            (Self::Group(group), Some(user)) if user.groups.contains(group) => true,
+            (Self::Group(_), Some(user))
+                if user.groups_unknown && self.provider() == user.provider() =>
+            {
+                return None;
+            }
+            (Self::Email(pattern), Some(User { email: Some(email), .. })) => {
+                pattern.matches(&email.to_ascii_lowercase())
+            }
+            (Self::Machine(id), None) => {
+                principal.key.strip_prefix(Principal::MACHINE_PREFIX) == Some(id)
+            }
+            _ => false,
+        })
     }
 }
 
@@ -69,16 +93,17 @@ impl FromStr for Who {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once(':') {
             None if text == "*" => Ok(Self::Everyone),
-            Some(("user" | "group", name)) if name.contains('*') => {
+            Some(("user" | "group" | "client", name)) if name.contains('*') => {
                 Err(format!("`{text}`: only `email:` takes a wildcard; `*` alone means everyone"))
             }
-            Some(("user", name)) => User::local_name(name).map(Self::User),
+            Some(("user", name)) => User::any_name(name).map(Self::User),
             Some(("group", name)) if !name.is_empty() => Ok(Self::Group(name.to_owned())),
+            Some(("client", id)) => Ok(Self::Machine(id.to_owned())),
             Some(("email", pattern)) if pattern.contains('@') => {
                 Patterns::new(&[pattern.to_ascii_lowercase()]).map(Self::Email)
             }
             _ => Err(format!(
-                "`{text}` names nobody; write `*`, `user:NAME`, `group:NAME` or `email:*@DOMAIN`"
+                "`{text}` names nobody; write `*`, `user:NAME`, `group:NAME`, `group:PROVIDER/NAME`, `email:*@DOMAIN` or `client:ID`"
             )),
         }
     }
@@ -91,6 +116,7 @@ impl fmt::Display for Who {
             Self::User(name) => write!(f, "user:{name}"),
             Self::Group(name) => write!(f, "group:{name}"),
             Self::Email(pattern) => write!(f, "email:{}", pattern.written().concat()),
+            Self::Machine(id) => write!(f, "client:{id}"),
         }
     }
 }
@@ -104,8 +130,19 @@ impl WhoList {
         Self(vec![Who::Everyone])
     }
 
+    /// For lists that give something: being in them must be certain.
     pub fn includes(&self, principal: &Principal) -> bool {
-        self.0.iter().any(|who| who.matches(principal))
+        self.0.iter().any(|who| who.names(principal) == Some(true))
+    }
+
+    /// Whether an `email:` entry has this address.
+    pub fn has_address(&self, address: &str) -> bool {
+        self.0.iter().any(|who| matches!(who, Who::Email(pattern) if pattern.matches(&address.to_ascii_lowercase())))
+    }
+
+    /// For lists that take something away: unknown groups count as a match.
+    pub fn may_include(&self, principal: &Principal) -> bool {
+        self.0.iter().any(|who| who.names(principal) != Some(false))
     }
 }
 

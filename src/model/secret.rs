@@ -38,7 +38,7 @@ impl fmt::Debug for Secret {
 }
 
 /// SHA-256 in unpadded base64url: how long random secrets are stored, and PKCE's S256.
-#[derive(Clone, Debug, Serialize, Deserialize, sqlx::Type)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
 pub struct Digest(String);
 

@@ -6,6 +6,8 @@
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use url::{Position, Url};
+
 use super::{Patterns, Principal, WhoList, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,10 +47,24 @@ impl Target<'_> {
             return false;
         }
         let path = self.name.split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
-        let decoded = percent_decode_str(&path).decode_utf8_lossy();
+        // A server that takes the rest of the URI for a file's path knows no query.
+        let decoded = percent_decode_str(self.name).decode_utf8_lossy();
         path.contains("%2f")
             || decoded.contains(|c: char| c == '\\' || c.is_control())
-            || decoded.split(['/', ':']).any(|segment| matches!(segment, "." | ".."))
+            || decoded.split(['/', ':', '?', '#']).any(|segment| matches!(segment, "." | ".."))
+    }
+
+    /// What servers may take the name for. The SDKs parse a URI as a browser would, to which
+    /// `file://localhost/a` is `file:///a`, and a server may ignore its query and fragment.
+    fn readings(self) -> Vec<String> {
+        let mut readings = vec![loosely(self.name)];
+        if self.kind == TargetKind::Resource
+            && let Ok(url) = Url::parse(self.name)
+        {
+            readings.extend([url.as_str(), &url[..Position::AfterPath]].map(loosely));
+            readings.dedup();
+        }
+        readings
     }
 }
 
@@ -75,7 +91,8 @@ impl Names {
     }
 
     pub fn select(&self, target: Target<'_>) -> bool {
-        self.of(target.kind).matches(&loosely(target.name)) && !self.except.matches(target.name)
+        target.readings().iter().any(|name| self.of(target.kind).matches(name))
+            && !self.except.matches(target.name)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -114,7 +131,7 @@ impl Selector {
     }
 
     pub fn selects_caller(&self, principal: &Principal) -> bool {
-        self.who.includes(principal) && !self.unless.includes(principal)
+        self.who.may_include(principal) && !self.unless.includes(principal)
     }
 
     /// The positions of the `selectors` that select a message. `by_default` answers for those that
@@ -125,15 +142,16 @@ impl Selector {
         target: Option<Target<'_>>,
         by_default: bool,
     ) -> impl Iterator<Item = usize> {
-        let loose = target.map(|target| (target.kind, loosely(target.name)));
+        let readings = target.map(|target| (target.kind, target.readings()));
         let selects = move |selector: &Self| {
             let (names, methods) = (&selector.names, &selector.methods);
             let selected = match (names.is_empty(), methods.is_empty()) {
                 (true, true) => by_default,
                 (true, false) => methods.matches(method),
                 (false, any_method) => {
-                    loose.as_ref().is_some_and(|(kind, name)| names.of(*kind).matches(name))
-                        && (any_method || methods.matches(method))
+                    readings.as_ref().is_some_and(|(kind, all)| {
+                        all.iter().any(|name| names.of(*kind).matches(name))
+                    }) && (any_method || methods.matches(method))
                 }
             };
             selected && !target.is_some_and(|target| names.except.matches(target.name))

@@ -11,6 +11,7 @@ use crate::{
     config::Server,
     model::{
         BASE_SCOPE, Client, ClientKind, Digest, Event, GrantType, Kind, Outcome, Principal, Scopes,
+        User,
         redirect::{self, Destination},
         text,
     },
@@ -97,7 +98,7 @@ async fn authorize(visit: &Visit, event: &mut Event<'_>) -> Result<HttpResponse,
     let redirect = VerifiedRedirect::verify(&client, &params)?;
     let browser = Browser::of(visit);
     let signed_in = browser.signed_in().await?;
-    event.user = signed_in.as_ref().map(|signed_in| signed_in.user.name.clone().into());
+    signed_in.iter().for_each(|signed_in| event.set_user(&signed_in.user));
 
     let (server, challenge, scope) = match check(visit, &client, &params) {
         Ok(checked) => checked,
@@ -134,7 +135,7 @@ async fn authorize(visit: &Visit, event: &mut Event<'_>) -> Result<HttpResponse,
         server: server.name.clone(),
         scope,
     };
-    check_access(visit, &request, server, &Principal::person(signed_in.user.clone()))?;
+    check_access(visit, &request, server, &signed_in.user)?;
     Ok(consent::show(visit, &browser, &signed_in, &client, server, &request, &errand))
 }
 
@@ -162,25 +163,23 @@ pub fn check_access(
     visit: &Visit,
     request: &Request,
     server: &Server,
-    principal: &Principal,
+    user: &User,
 ) -> Result<(), Box<Problem>> {
     let (code, message) = if !visit.app.config.pairs(&request.client_id, server) {
         ("unauthorized_client", format!("this application may not use {}", server.title))
-    } else if !server.admits(principal) {
+    } else if !server.admits(&Principal::person(user.clone())) {
         (
             "access_denied",
-            format!("you are signed in as {}, who may not use {}", principal.label(), server.title),
+            format!("you are signed in as {}, who may not use {}", user.shown_name(), server.title),
         )
     } else {
         return Ok(());
     };
     let label = format!("Return to {}", redirect::shown_host(request.redirect.uri()));
-    Err(Problem::new(StatusCode::FORBIDDEN, "You don’t have access", message)
-        .advise("Ask whoever runs this gateway for access, and give them the request id below.")
-        .link(
-            label,
-            request.redirect.with_error(visit, code, "access to this server is not allowed"),
-        ))
+    Err(Problem::new(StatusCode::FORBIDDEN, "You don’t have access", message).refer(visit).link(
+        label,
+        request.redirect.with_error(visit, code, "access to this server is not allowed"),
+    ))
 }
 
 fn check<'a>(

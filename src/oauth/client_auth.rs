@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::{Guards, error::OAuthError};
 use crate::{
+    keys::jwt,
     limits::network_of,
     model::{AuthMethod, Client, Event, text},
     web::{self, Params, Visit},
@@ -98,17 +99,10 @@ fn read_proof<'a>(visit: &Visit, params: &'a Params) -> Result<(String, Proof<'a
                 sub: String,
             }
             // This only picks whose keys are to check the signature.
-            let claims = jsonwebtoken::dangerous::insecure_decode_claims::<Subject>(jwt);
-            (
-                Some(
-                    claims
-                        .map_err(|_| {
-                            OAuthError::invalid_client("the assertion is not a JWT with a sub")
-                        })?
-                        .sub,
-                ),
-                Proof::Assertion(jwt),
-            )
+            let claims = jwt::unverified::<Subject>(jwt).ok_or_else(|| {
+                OAuthError::invalid_client("the assertion is not a JWT with a sub")
+            })?;
+            (Some(claims.sub), Proof::Assertion(jwt))
         }
         (None, None, Some(_)) => {
             return Err(OAuthError::invalid_client("client_assertion_type is not supported"));

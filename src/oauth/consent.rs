@@ -12,7 +12,7 @@ use crate::{
     config::Server,
     keys::Purpose,
     model::{
-        BASE_SCOPE, Client, ClientKind, Event, Kind, Outcome, Principal,
+        BASE_SCOPE, Client, ClientKind, Event, Kind, Outcome,
         redirect::{self, Destination},
     },
     pages::{self, Browser, Errand, Problem, SignedIn},
@@ -77,7 +77,7 @@ pub fn show(
         ),
         errand: errand.seal(visit),
         publisher: client.kind.document_host(&client.id),
-        username: &signed_in.user.name,
+        username: signed_in.user.shown_name(),
         server_url: app.config.site.url(&server.path),
         redirect_host: redirect::shown_host(redirect_uri),
         is_local: redirect::destination(redirect_uri) != Ok(Destination::Https),
@@ -107,7 +107,7 @@ async fn decide(
     let (app, browser) = (&visit.app, Browser::of(visit));
     let form = browser.form(body)?;
     let SignedIn { user, digest } = browser.signed_in().await?.ok_or_else(Problem::expired)?;
-    event.user = Some(user.name.clone().into());
+    event.set_user(&user);
     let request = app.keys.open_value(
         Purpose::Consent,
         digest.as_str().as_bytes(),
@@ -131,7 +131,7 @@ async fn decide(
             "the user denied the request",
         )));
     }
-    check_access(visit, &request, &route.server, &Principal::person(user.clone()))?;
+    check_access(visit, &request, &route.server, &user)?;
 
     let added = form.ticked("also").filter(|scope| route.policy.scopes().contains(scope));
     let consent = Consent {

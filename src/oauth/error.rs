@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::{
     access::{ClientError, GrantError, MetadataError},
+    identity::ProviderError,
     model::{Event, Outcome, text},
     store::StoreError,
     web::{BodyError, Params, Repeated, SmallBody, Visit},
@@ -30,6 +31,8 @@ pub enum OAuthError {
     Grant(#[from] GrantError),
     #[error(transparent)]
     Metadata(#[from] MetadataError),
+    #[error(transparent)]
+    Assertion(#[from] ProviderError),
     #[error("the client may not use this grant type")]
     UnauthorizedClient,
     #[error("this grant type is not supported")]
@@ -56,6 +59,7 @@ impl OAuthError {
     fn classify(&self) -> (u16, &'static str, Outcome) {
         match self {
             Self::Store(_)
+            | Self::Assertion(ProviderError::Store(_) | ProviderError::Unavailable(_))
             | Self::Grant(GrantError::Store(_))
             | Self::Client(ClientError::Store(_) | ClientError::Unavailable(_)) => {
                 (503, "temporarily_unavailable", Outcome::Failed)
@@ -70,8 +74,11 @@ impl OAuthError {
             Self::InvalidTarget(_) | Self::Grant(GrantError::OtherResource) => {
                 (400, "invalid_target", Outcome::Invalid)
             }
-            Self::Grant(GrantError::Reused(_)) => (400, "invalid_grant", Outcome::Denied),
-            Self::Grant(_) => (400, "invalid_grant", Outcome::Unauthenticated),
+            Self::Grant(GrantError::NotAdmitted) => (400, "invalid_target", Outcome::Denied),
+            Self::Grant(GrantError::Reused(_)) | Self::Assertion(ProviderError::Unwelcome(..)) => {
+                (400, "invalid_grant", Outcome::Denied)
+            }
+            Self::Grant(_) | Self::Assertion(_) => (400, "invalid_grant", Outcome::Unauthenticated),
             Self::UnauthorizedClient => (400, "unauthorized_client", Outcome::Denied),
             Self::UnsupportedGrantType => (400, "unsupported_grant_type", Outcome::Invalid),
             Self::Metadata(MetadataError::Redirect(_)) => {

@@ -5,18 +5,27 @@ use serde_json::{Value, json};
 
 use crate::{
     access::Clients,
+    config::ProviderKind,
     model::{AuthMethod, BASE_SCOPE, GrantType},
     web::Visit,
 };
 
 pub async fn authorization_server(visit: Visit) -> HttpResponse {
     let (config, site) = (&visit.app.config, &visit.app.config.site);
+    let mut grant_types = GrantType::INTERACTIVE.to_vec();
+    if config.clients.values().any(|client| client.grants().contains(&GrantType::ClientCredentials))
+    {
+        grant_types.push(GrantType::ClientCredentials);
+    }
+    let takes_id_jags =
+        config.providers.iter().any(|provider| provider.kind != ProviderKind::Github);
+    grant_types.extend(takes_id_jags.then_some(GrantType::JwtBearer));
     let mut metadata = json!({
         "issuer": site.issuer(),
         "authorization_endpoint": site.url("/authorize"),
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
-        "grant_types_supported": GrantType::INTERACTIVE,
+        "grant_types_supported": grant_types,
         "code_challenge_methods_supported": ["S256"],
         "authorization_response_iss_parameter_supported": true,
         // Some clients ask for everything that is listed here, so wider scopes are left out.
@@ -32,6 +41,10 @@ pub async fn authorization_server(visit: Visit) -> HttpResponse {
         metadata[format!("{endpoint}_endpoint_auth_methods_supported")] = json!(methods);
         metadata[format!("{endpoint}_endpoint_auth_signing_alg_values_supported")] =
             json!(Clients::ASSERTION_ALGORITHMS);
+    }
+    if takes_id_jags {
+        metadata["authorization_grant_profiles_supported"] =
+            json!(["urn:ietf:params:oauth:grant-profile:id-jag"]);
     }
     if config.cimd.enabled {
         metadata["client_id_metadata_document_supported"] = true.into();

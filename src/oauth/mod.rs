@@ -14,25 +14,9 @@ use std::sync::Arc;
 use actix_web::{middleware::from_fn, web};
 
 use crate::{
-    config::{Budget, Config, Period, Server},
-    limits::Rate,
-    web::{Params, cors},
+    config::{Config, Server},
+    web::{Guards, Params, cors},
 };
-
-/// Flood guards by address. They are loose, since a hosted client brings all its users from a few.
-pub struct Guards {
-    registrations: Rate,
-    wrong_secrets: Rate,
-}
-
-impl Default for Guards {
-    fn default() -> Self {
-        Self {
-            registrations: Rate::guard(Budget::new(60, Period::Minute), 300),
-            wrong_secrets: Rate::guard(Budget::new(10, Period::Minute), 20),
-        }
-    }
-}
 
 pub fn routes(routes: &mut web::ServiceConfig, config: &Config) {
     let open = |path: &str, add: fn(actix_web::Resource) -> actix_web::Resource| {

@@ -49,7 +49,7 @@ impl Form {
 }
 
 /// Why someone is signing in, and where they go afterwards.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Errand {
     /// One of our own paths.
     pub path: String,
@@ -137,6 +137,7 @@ impl<'a> Browser<'a> {
             return Ok(None);
         };
         let user = self.visit.app.store.signed_in_user(&digest, self.visit.now).await?;
+        let user = user.filter(|user| self.visit.app.config.lets_in(user).is_ok());
         Ok(user.map(|user| SignedIn { user, digest }))
     }
 
@@ -145,20 +146,30 @@ impl<'a> Browser<'a> {
         read_cookie(self.visit, "device")
     }
 
-    /// Signs `user` in under a new cookie, and goes on with the errand.
-    pub async fn sign_in(&self, user: &User, errand: &Errand) -> Result<HttpResponse, StoreError> {
+    /// Signs `user` in under a new cookie, which goes out with `response`.
+    pub async fn sign_in(
+        &self,
+        user: &User,
+        mut response: HttpResponse,
+    ) -> Result<HttpResponse, StoreError> {
         let (identity, now) = (&self.visit.app.identity, self.visit.now);
         self.forget_signin().await?;
         let secret = identity.begin_signin(user, now).await?;
-        let mut response = redirect(&errand.path);
         self.set_cookie(&mut response, "signin", secret.expose(), Some(SIGNIN_LIFETIME));
-        self.set_cookie(
-            &mut response,
-            "device",
-            &identity.device_mark(user, now),
-            Some(DEVICE_LIFETIME),
-        );
+        if user.provider().is_none() {
+            self.set_cookie(
+                &mut response,
+                "device",
+                &identity.device_mark(user, now),
+                Some(DEVICE_LIFETIME),
+            );
+        }
         Ok(response)
+    }
+
+    /// A name for something that only this browser can name again.
+    pub fn key_for(&self, thing: &str) -> Digest {
+        Digest::of(format!("{} {thing}", self.secret.expose()))
     }
 
     pub async fn sign_out(&self, errand: &Errand) -> Result<HttpResponse, StoreError> {

@@ -1,10 +1,13 @@
 //! The one way in which a page fails: a message for the person, and an event for the trail.
 
-use actix_web::{HttpResponse, http::StatusCode};
+use actix_web::{
+    HttpResponse,
+    http::{Method, StatusCode},
+};
 use askama::Template;
 
 use crate::{
-    model::{Event, Outcome, RequestId},
+    model::{Event, Kind, Outcome, RequestId},
     store::StoreError,
     web::{Repeated, Visit},
 };
@@ -14,7 +17,7 @@ pub struct Problem {
     status: StatusCode,
     title: &'static str,
     message: String,
-    advice: Option<&'static str>,
+    advice: Option<String>,
     /// A label and a URL.
     link: Option<(String, String)>,
     /// For the trail, where it says more than the message.
@@ -56,7 +59,14 @@ impl Problem {
     }
 
     pub fn advise(mut self: Box<Self>, advice: &'static str) -> Box<Self> {
-        self.advice = Some(advice);
+        self.advice = Some(advice.to_owned());
+        self
+    }
+
+    /// Says whom to ask.
+    pub fn refer(mut self: Box<Self>, visit: &Visit) -> Box<Self> {
+        let contact = visit.app.config.contact.as_deref().unwrap_or("whoever runs this gateway");
+        self.advice = Some(format!("For help, ask {contact}, and give them the request id below."));
         self
     }
 
@@ -93,7 +103,8 @@ impl From<Repeated> for Box<Problem> {
     }
 }
 
-/// Ends a request. `event` is recorded if there is a problem, or if it is an act: a POST.
+/// Ends a request. `event` is recorded if there is a problem, or if it is an act: a POST, or a
+/// sign-in.
 pub async fn conclude(
     visit: &Visit,
     mut event: Event<'_>,
@@ -102,13 +113,16 @@ pub async fn conclude(
     let response = result.unwrap_or_else(|problem| {
         let outcome = match problem.status {
             StatusCode::FORBIDDEN => Outcome::Denied,
+            StatusCode::TOO_MANY_REQUESTS => Outcome::Limited,
             status if status.is_server_error() => Outcome::Failed,
             _ => Outcome::Invalid,
         };
         event.refuse(outcome, problem.cause.as_ref().unwrap_or(&problem.message).clone());
         problem.page(Some(visit.id))
     });
-    if event.outcome != Outcome::Ok || visit.request.method() == actix_web::http::Method::POST {
+    let is_act = visit.request.method() == Method::POST
+        || event.kind == Kind::Signin && event.user.is_some();
+    if event.outcome != Outcome::Ok || is_act {
         visit.record(event).await;
     }
     response

@@ -236,8 +236,9 @@ impl<'p> Case<'p, '_> {
         let selected = || both(&self.selection.limits, &self.standing.limits);
         let limits = &self.policy.limits;
         let is_unlimited = || !selected().any(|index| limits[index].clause.is_enforced());
-        selected()
-            .chain((self.call.verb.is_housekeeping() && is_unlimited()).then_some(limits.len() - 1))
+        let built_in =
+            self.policy.server.limits.len() + usize::from(self.call.verb.is_housekeeping());
+        selected().chain(is_unlimited().then_some(built_in))
     }
 
     fn rules<'s>(

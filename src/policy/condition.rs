@@ -9,7 +9,7 @@ use std::{
 use cel::{
     Context, Deadline, Env, ExecutionError, IdedExpr, Program, RuntimeOptions, Value,
     common::{
-        ast::{EntryExpr, Expr, LiteralValue},
+        ast::{EntryExpr, Expr, LiteralValue, operators},
         value::{CowVal, Val},
     },
     context::VariableResolver,
@@ -17,7 +17,11 @@ use cel::{
 use serde_json::json;
 
 use super::{Arguments, Finding, arguments};
-use crate::{config::did_you_mean, mcp::answer::Hints, model::Actor};
+use crate::{
+    config::did_you_mean,
+    mcp::answer::Hints,
+    model::{Actor, User},
+};
 
 const MAX_LENGTH: usize = 4096;
 const MAX_ITERATIONS: u64 = 10_000;
@@ -58,8 +62,10 @@ pub struct Condition {
 struct Reads {
     /// Each variable, with the field that is read, or `None` where it is used whole.
     variables: Vec<(String, Option<String>)>,
-    /// Every field name and string, any of which may be used as a key.
+    /// What it may look up in the arguments.
     keys: Vec<String>,
+    /// Its other strings, which a loop may compare with keys.
+    strings: Vec<String>,
     loops: bool,
 }
 
@@ -74,6 +80,9 @@ impl Condition {
         let mut reads = Reads::default();
         reads.visit(program.expression(), &mut Vec::new());
         reads.check()?;
+        if reads.loops {
+            reads.keys.append(&mut reads.strings);
+        }
         let is_hint = |(name, field): &(String, Option<String>)| {
             name == "tool" && field.as_deref() != Some("name")
         };
@@ -169,7 +178,9 @@ impl Reads {
         match &node.expr {
             Expr::Ident(name) if !bound.contains(name) => self.variables.push((name.clone(), None)),
             Expr::Select(select) => {
-                self.keys.push(select.field.clone());
+                if !is_about_caller_or_tool(node) {
+                    self.keys.push(select.field.clone());
+                }
                 match &select.operand.expr {
                     Expr::Ident(name) if !bound.contains(name) => {
                         self.variables.push((name.clone(), Some(select.field.clone())));
@@ -177,8 +188,16 @@ impl Reads {
                     _ => self.visit(&select.operand, bound),
                 }
             }
-            Expr::Literal(LiteralValue::String(text)) => self.keys.push(text.inner().to_owned()),
+            Expr::Literal(LiteralValue::String(text)) => self.strings.push(text.inner().to_owned()),
             Expr::Call(call) => {
+                // The key in `map[key]` and in `key in map`.
+                if let (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, [map, key])
+                | (operators::IN, [key, map]) = (&*call.func_name, &call.args[..])
+                    && let Expr::Literal(LiteralValue::String(key)) = &key.expr
+                    && !is_about_caller_or_tool(map)
+                {
+                    self.keys.push(key.inner().to_owned());
+                }
                 call.target
                     .as_deref()
                     .into_iter()
@@ -234,6 +253,14 @@ impl Reads {
     }
 }
 
+fn is_about_caller_or_tool(node: &IdedExpr) -> bool {
+    match &node.expr {
+        Expr::Select(select) => is_about_caller_or_tool(&select.operand),
+        Expr::Ident(name) => FIELDS.iter().any(|(variable, _)| variable == name),
+        _ => false,
+    }
+}
+
 struct Variables<'a> {
     arguments: Variable,
     tool: Variable,
@@ -265,14 +292,18 @@ fn tool_variable((name, hints): (&str, Hints)) -> Variable {
 }
 
 pub fn caller_variables(actor: &Actor) -> [Variable; 2] {
-    let user = actor.principal.user();
-    let user = json!({
-        "id": actor.principal.key(),
-        "name": actor.principal.label(),
-        "email": user.email.as_deref().unwrap_or_default(),
-        "groups": user.groups,
-        "claims": user.claims,
+    let (principal, machine) = (&actor.principal, User::named(String::new()));
+    let person = principal.user().unwrap_or(&machine);
+    let mut user = json!({
+        "id": principal.key(),
+        "name": principal.label(),
+        "email": person.email.as_deref().unwrap_or_default(),
+        "claims": person.claims,
     });
+    // Reading a key that is missing is an error, which denies.
+    if !person.groups_unknown {
+        user["groups"] = json!(person.groups);
+    }
     // The client's name is left out: it chooses that itself.
     let client = json!({ "id": actor.client_id, "kind": actor.client_kind });
     [user, client]

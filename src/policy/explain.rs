@@ -43,9 +43,7 @@ impl Policy {
         let objection = |rule: &Rule, finding: &Finding| {
             format!("{} ({}): {}", rule.clause.name, rule.clause.place, finding.describe(rule))
         };
-        let refusal = if actor.principal.user().disabled {
-            Some("the user is disabled".into())
-        } else if !self.server.admits(&actor.principal) {
+        let refusal = if !self.server.admits(&actor.principal) {
             Some(format!("the user is not in the server's `allow` ({})", self.server.allow))
         } else if !(any_client || standing.admitted) {
             Some("the client is not in the server's `clients`, or the server not in the client's `servers`".into())

@@ -24,7 +24,7 @@ use crate::{
     model::{Actor, BASE_SCOPE, Scopes, Selector, Target, TargetKind},
 };
 
-/// For each user of a server that has no limits of its own.
+/// For each user's calls, unless a limit selects them. Adding one limit must not lift all others.
 const DEFAULT_RATE: Budget = Budget::new(600, Period::Minute);
 /// For each user's handshakes, lists and streams, unless a limit selects them.
 const HOUSEKEEPING_RATE: Budget = Budget::new(6000, Period::Minute);
@@ -35,12 +35,14 @@ const LONGEST_CACHED_NAME: usize = 256;
 pub struct Policy {
     server: Arc<Server>,
     rules: Vec<ReadyRule>,
-    /// In the order in which they are charged. The last is for housekeeping.
+    /// In the order in which they are charged. The last two are built in: the default, and
+    /// the one for housekeeping.
     limits: Vec<Arc<Limit>>,
     scopes: Scopes,
-    /// Whether any rule can refuse a call, and any that names resources.
+    /// Whether any rule can refuse a call.
     restricts: bool,
-    restricts_resources: bool,
+    /// For each kind of target, whether its name decides anything.
+    goes_by_name: [bool; 3],
     selections: Cache<SelectionKey, Arc<Selection>>,
 }
 
@@ -88,24 +90,27 @@ impl Policy {
         let rules: Vec<_> = server.rules.iter().map(ready).collect::<Result<_, _>>()?;
 
         let mut limits = server.limits.clone();
-        // Trying a limit in `observe` mode must not take the default away.
-        if !limits.iter().any(|limit| limit.clause.is_enforced()) {
-            limits.push(Arc::new(Limit::built_in("default", &server.name, DEFAULT_RATE)));
-        }
         limits.sort_by_key(|limit| breadth(limit));
-        limits.push(Arc::new(Limit::built_in("housekeeping", &server.name, HOUSEKEEPING_RATE)));
+        for (name, budget) in [("default", DEFAULT_RATE), ("housekeeping", HOUSEKEEPING_RATE)] {
+            limits.push(Arc::new(Limit::built_in(name, &server.name, budget)));
+        }
 
-        let enforced =
-            || server.rules.iter().filter(|rule| rule.restricts() && rule.clause.is_enforced());
-        let names_resources = |rule: &Arc<Rule>| {
-            let names = &rule.clause.selector.names;
-            !names.of(TargetKind::Resource).is_empty()
-                || names.is_empty() && !names.except().is_empty()
+        let restricts =
+            server.rules.iter().any(|rule| rule.restricts() && rule.clause.is_enforced());
+        let goes_by_name = |kind| {
+            let mut names = server
+                .clauses()
+                .filter(|clause| clause.is_enforced())
+                .map(|clause| &clause.selector.names);
+            restricts && kind != TargetKind::Resource
+                || names.any(|names| {
+                    !names.of(kind).is_empty() || names.is_empty() && !names.except().is_empty()
+                })
         };
         Ok(Self {
             scopes: rules.iter().flat_map(|rule| rule.scopes.iter()).chain([BASE_SCOPE]).collect(),
-            restricts: enforced().next().is_some(),
-            restricts_resources: enforced().any(names_resources),
+            restricts,
+            goes_by_name: TargetKind::ALL.map(goes_by_name),
             selections: Cache::new(CACHED_SELECTIONS),
             server: server.clone(),
             rules,
@@ -134,14 +139,9 @@ impl Policy {
             || !(self.restricts || Method::is_misspelled(method))
     }
 
-    /// Whether a name could slip past the rules by meaning another to the server.
+    /// Whether a name could slip past the rules or limits by meaning another to the server.
     pub fn is_ambiguous(&self, target: Target<'_>) -> bool {
-        let is_watched = if target.kind == TargetKind::Resource {
-            self.restricts_resources
-        } else {
-            self.restricts
-        };
-        is_watched && target.is_ambiguous()
+        self.goes_by_name[target.kind as usize] && target.is_ambiguous()
     }
 
     pub fn standing(&self, config: &Config, actor: &Actor) -> Standing {
@@ -152,7 +152,7 @@ impl Policy {
         let applies = rules_where(&|_, rule| rule.clause.selector.selects_caller(principal));
         let barred = rules_where(&|index, rule| {
             let allowed = || rule.allow.as_ref().is_none_or(|allow| allow.includes(principal));
-            applies.contains(index) && (rule.deny.includes(principal) || !allowed())
+            applies.contains(index) && (rule.deny.may_include(principal) || !allowed())
         });
         let active = rules_where(&|index, rule| {
             let depends_on_call =
@@ -161,7 +161,7 @@ impl Policy {
         });
         let limits = self.limits.iter().enumerate();
         Standing {
-            admitted: self.server.admits(principal) && config.pairs(&actor.client_id, &self.server),
+            admitted: config.opens(&self.server, principal, &actor.client_id),
             limits: limits
                 .filter(|(_, l)| l.clause.selector.selects_caller(principal))
                 .map(|(i, _)| i)
@@ -198,7 +198,7 @@ impl Policy {
             selected.extend(Selector::select(rules(), using, target, true));
         }
         let limits =
-            self.limits[..self.limits.len() - 1].iter().map(|limit| &limit.clause.selector);
+            self.limits[..self.server.limits.len()].iter().map(|limit| &limit.clause.selector);
         Selection {
             rules: selected,
             limits: Selector::select(limits, method, target, !verb.is_housekeeping()).collect(),
@@ -215,14 +215,7 @@ fn breadth(limit: &Limit) -> impl Ord + use<> {
         Allowance::Quota(_) => (1, None),
         Allowance::Rate { budget, .. } => (2, Some(budget.period)),
     };
-    let is_rate = kind.1.is_some();
-    (
-        sharers,
-        is_rate,
-        std::cmp::Reverse(limit.per.len()),
-        limit.clause.selector.names.is_empty(),
-        kind,
-    )
+    (sharers, kind, std::cmp::Reverse(limit.per.len()), limit.clause.selector.names.is_empty())
 }
 
 #[derive(PartialEq, Eq, Hash)]

@@ -19,8 +19,8 @@ use crate::{
     model::Time,
     oauth,
     pages::{self, Problem},
-    signin,
-    web::admit,
+    scim, signin,
+    web::{Guards, admit},
 };
 
 /// Longer than the 60 seconds of common load balancers, so that they are the ones to close.
@@ -57,7 +57,7 @@ impl Server {
         let writer = actix_web::rt::spawn(writer.run(async { _ = writer_stopped.await }));
 
         let (shared, signal, guards) =
-            (app.clone(), stopping.clone(), web::Data::new(oauth::Guards::default()));
+            (app.clone(), stopping.clone(), web::Data::new(Guards::default()));
         let factory = move || {
             let (app, stopping) = (shared.clone(), signal.subscribe());
             actix_web::App::new()
@@ -85,7 +85,7 @@ impl Server {
         };
         tokio::select! {
             result = server.run() => result?,
-            _ = async { tokio::join!(app.access.watch_store(), sweep(&app)) } => {}
+            _ = async { tokio::join!(app.access.watch_store(), sweep(&app), app.providers.keep_rechecking(&app.trail)) } => {}
         }
 
         // Each call holds a receiver until it has been recorded.
@@ -132,6 +132,7 @@ fn routes(routes: &mut web::ServiceConfig, app: &Arc<App>, stopping: &watch::Rec
             .configure(|routes| oauth::routes(routes, &app.config))
             .configure(signin::routes)
             .configure(console::routes)
+            .configure(scim::routes)
             .service(web::resource("/assets/mcpgate.css").get(pages::stylesheet))
             .default_service(web::to(not_found)),
     );

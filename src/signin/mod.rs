@@ -1,7 +1,9 @@
 //! The pages on which people prove who they are.
 
 mod password;
+mod provider;
 mod setup;
+mod totp;
 
 use actix_web::{HttpResponse, web};
 
@@ -15,6 +17,9 @@ pub fn routes(routes: &mut web::ServiceConfig) {
     routes
         .service(web::resource("/signin").get(password::show).post(password::submit))
         .service(web::resource("/signout").post(sign_out))
+        .service(web::resource("/signin/{provider}").post(provider::begin))
+        .service(web::resource("/signin/{provider}/callback").get(provider::callback))
+        .service(web::resource("/totp/{step}").post(totp::submit))
         .service(web::resource("/setup").get(setup::show).post(setup::submit));
 }
 
@@ -31,7 +36,7 @@ async fn end_signin(
 ) -> Result<HttpResponse, Box<Problem>> {
     let browser = Browser::of(visit);
     let form = browser.form(body)?;
-    event.user = browser.signed_in().await?.map(|signed_in| signed_in.user.name.into());
+    browser.signed_in().await?.iter().for_each(|signed_in| event.set_user(&signed_in.user));
     // Signing out works however long the page was open.
     let errand = Errand::open(visit, form.field("errand")).unwrap_or_else(|_| Errand::to("/"));
     Ok(browser.sign_out(&errand).await?)

@@ -1,5 +1,7 @@
 //! Signing in as a local user.
 
+use std::sync::Arc;
+
 use actix_web::{
     HttpResponse,
     http::{StatusCode, header},
@@ -7,6 +9,7 @@ use actix_web::{
 use askama::Template;
 
 use crate::{
+    config::Provider,
     identity::SignInError,
     model::{Event, Kind, Outcome, text},
     pages::{self, Browser, Errand, Problem},
@@ -19,12 +22,20 @@ struct SignInPage<'a> {
     form: String,
     sealed_errand: &'a str,
     errand: Errand,
-    has_users: bool,
+    providers: &'a [Arc<Provider>],
+    has_password_form: bool,
+    /// Nobody could sign in at all.
+    has_no_accounts: bool,
     username: &'a str,
     error: Option<String>,
 }
 
 pub async fn show(visit: Visit) -> HttpResponse {
+    // A provider sends the browser back to the issuer, and cookies do not cross loopback's names.
+    let site = &visit.app.config.site;
+    if !visit.app.config.providers.is_empty() && visit.origin() != site.issuer() {
+        return pages::redirect(&site.url(&format!("/signin?{}", visit.request.query_string())));
+    }
     let result = async {
         let (browser, params) =
             (Browser::of(&visit), Params::parse(visit.request.query_string().as_bytes()));
@@ -47,6 +58,13 @@ async fn check(
 ) -> Result<HttpResponse, Box<Problem>> {
     let browser = Browser::of(visit);
     let form = browser.form(body)?;
+    if !visit.app.config.local.enabled {
+        return Err(Problem::new(
+            StatusCode::FORBIDDEN,
+            "You don’t have access",
+            "this gateway takes no passwords",
+        ));
+    }
     let page = page(visit, &browser, form.field("errand")).await?;
     let (username, password) = (form.field("username"), form.field("password").to_owned().into());
     let device = browser.device_mark();
@@ -59,8 +77,7 @@ async fn check(
     );
     let error = match checked.await {
         Ok(user) => {
-            event.user = Some(user.name.clone().into());
-            return Ok(browser.sign_in(&user, &page.errand).await?);
+            return super::totp::after_password(visit, &browser, &user, page.errand, event).await;
         }
         Err(SignInError::Store(error)) => return Err(error.into()),
         Err(error) => error,
@@ -104,14 +121,17 @@ async fn check(
 }
 
 async fn page<'a>(
-    visit: &Visit,
+    visit: &'a Visit,
     browser: &Browser<'_>,
     sealed_errand: &'a str,
 ) -> Result<SignInPage<'a>, Box<Problem>> {
+    let (config, has_users) = (&visit.app.config, visit.app.store.has_local_users().await?);
     Ok(SignInPage {
         form: browser.form_token(),
         errand: Errand::open(visit, sealed_errand)?,
-        has_users: visit.app.store.has_users().await?,
+        providers: &config.providers,
+        has_password_form: config.local.enabled && (has_users || config.providers.is_empty()),
+        has_no_accounts: !has_users && config.providers.is_empty(),
         username: "",
         error: None,
         sealed_errand,

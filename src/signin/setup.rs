@@ -55,8 +55,8 @@ async fn create(
     if !visit.app.identity.set_up(&page.token.to_owned().into(), &admin, &hash, visit.now).await? {
         return Err(used_up());
     }
-    (event.user, event.name) = (Some(admin.name.clone().into()), Some(admin.name.clone().into()));
-    Ok(browser.sign_in(&admin, &Errand::to("/")).await?)
+    event.name = Some(admin.name.clone().into());
+    super::totp::after_password(visit, &browser, &admin, Errand::to("/"), event).await
 }
 
 async fn administrator(visit: &Visit, form: &Form) -> Result<(User, Secret), String> {

@@ -10,6 +10,8 @@ use crate::model::{Id, Time};
 
 /// A process that is further behind than this forgets everything instead.
 const KEPT_FOR: Duration = Duration::from_mins(10);
+/// A change to more than this many is logged as one to everything.
+const MAX_SUBJECTS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -46,22 +48,41 @@ impl Store {
         Ok(Changes { latest, subjects: if has_gap { vec![Subject::Everything] } else { subjects } })
     }
 
-    /// Commits a security change together with its entry in the log.
+    /// Begins a security change. Taking the counter's row first lines such changes up, so that on
+    /// PostgreSQL none works from a stale reading and no two wait for each other.
+    pub(super) async fn begin_change(&self) -> Result<Transaction> {
+        let mut transaction = self.begin().await?;
+        if !self.is_sqlite {
+            sqlx::query("UPDATE change_counter SET latest = latest")
+                .execute(&mut *transaction)
+                .await?;
+        }
+        Ok(transaction)
+    }
+
+    /// Commits a security change together with its entries in the log.
     pub(super) async fn commit_change(
         &self,
         mut transaction: Transaction,
-        subject: &Subject,
+        subjects: &[Subject],
     ) -> Result<()> {
-        let number: i64 =
-            sqlx::query_scalar("UPDATE change_counter SET latest = latest + 1 RETURNING latest")
-                .fetch_one(&mut *transaction)
-                .await?;
-        sqlx::query("INSERT INTO changes (number, subject, expires_at) VALUES ($1, $2, $3)")
-            .bind(number)
-            .bind(json(subject)?)
-            .bind(Time::now() + KEPT_FOR)
-            .execute(&mut *transaction)
+        if subjects.is_empty() {
+            return Ok(transaction.commit().await?);
+        }
+        for subject in if subjects.len() > MAX_SUBJECTS { &[Subject::Everything] } else { subjects }
+        {
+            let number: i64 = sqlx::query_scalar(
+                "UPDATE change_counter SET latest = latest + 1 RETURNING latest",
+            )
+            .fetch_one(&mut *transaction)
             .await?;
+            sqlx::query("INSERT INTO changes (number, subject, expires_at) VALUES ($1, $2, $3)")
+                .bind(number)
+                .bind(json(subject)?)
+                .bind(Time::now() + KEPT_FOR)
+                .execute(&mut *transaction)
+                .await?;
+        }
         transaction.commit().await?;
         if self.is_sqlite {
             // Ordinary commits survive a crash of the process. This also syncs the disk.

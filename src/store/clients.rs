@@ -60,7 +60,7 @@ impl Store {
 
     /// Removes a client and ends its grants. Returns false if it was not stored.
     pub async fn remove_client(&self, id: &str) -> Result<bool> {
-        let mut transaction = self.begin().await?;
+        let mut transaction = self.begin_change().await?;
         let removed = sqlx::query("DELETE FROM clients WHERE id = $1")
             .bind(id)
             .execute(&mut *transaction)
@@ -72,7 +72,7 @@ impl Store {
         match query.execute(&mut *transaction).await?.rows_affected() {
             // Strangers can register and leave at will; that must not fill the log of changes.
             0 => transaction.commit().await?,
-            _ => self.commit_change(transaction, &Subject::Client(id.to_owned())).await?,
+            _ => self.commit_change(transaction, &[Subject::Client(id.to_owned())]).await?,
         }
         Ok(true)
     }

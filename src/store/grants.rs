@@ -1,7 +1,7 @@
 use sqlx::{Row, any::AnyRow};
 
 use super::{Columns, Result, Store, Subject, json};
-use crate::model::{Grant, Id, Scopes, Time};
+use crate::model::{Grant, Id, Principal, Scopes, Time};
 
 /// Grants that fit everything given.
 #[derive(Debug, Default)]
@@ -14,36 +14,39 @@ pub struct GrantFilter<'a> {
 impl Store {
     /// Returns false if the user is disabled or gone, or holds `max_per_user` grants already.
     pub async fn add_grant(&self, grant: &Grant, max_per_user: i64) -> Result<bool> {
+        let user_id = grant.user_id.map(|id| id.to_string());
         let mut transaction = self.begin().await?;
-        // Locks the user, so that a concurrent `disable` either comes first or sees this grant.
-        let user = sqlx::query("UPDATE users SET disabled = 0 WHERE id = $1 AND disabled = 0")
-            .bind(grant.user_id.to_string())
-            .execute(&mut *transaction)
-            .await?;
-        let held: i64 = sqlx::query_scalar(
-            "SELECT COUNT(*) FROM grants WHERE user_id = $1 AND ended = 0 AND expires_at > $2",
-        )
-        .bind(grant.user_id.to_string())
-        .bind(grant.created_at)
-        .fetch_one(&mut *transaction)
-        .await?;
-        if user.rows_affected() == 0 || held >= max_per_user {
-            return Ok(false);
+        if let Some(id) = &user_id {
+            // Locks the user, so that a concurrent `disable` either comes first or sees this grant.
+            let lock = sqlx::query(
+                "UPDATE users SET disabled = 0 WHERE id = $1 AND disabled = 0 AND deprovisioned = 0",
+            );
+            let is_active = lock.bind(id).execute(&mut *transaction).await?.rows_affected() == 1;
+            let count = sqlx::query_scalar(
+                "SELECT COUNT(*) FROM grants WHERE user_id = $1 AND ended = 0 AND expires_at > $2",
+            );
+            let held: i64 =
+                count.bind(id).bind(grant.created_at).fetch_one(&mut *transaction).await?;
+            if !is_active || held >= max_per_user {
+                return Ok(false);
+            }
         }
         sqlx::query(
-            "INSERT INTO grants (id, user_id, client_id, server, scope, generation, superseded,
-                 created_at, refreshed_at, expires_at, ended, asked)
-             VALUES ($1, $2, $3, $4, $5, $6, '[]', $7, $7, $8, 0, $9)",
+            "INSERT INTO grants (id, user_id, credential, label, client_id, server, scope, asked,
+                 generation, superseded, created_at, refreshed_at, expires_at, ended)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, '[]', $10, $10, $11, 0)",
         )
         .bind(grant.id.to_string())
-        .bind(grant.user_id.to_string())
+        .bind(user_id)
+        .bind(&grant.credential)
+        .bind(&grant.label)
         .bind(&grant.client_id)
         .bind(&grant.server)
         .bind(grant.scope.to_string())
+        .bind(grant.asked.to_string())
         .bind(grant.generation)
         .bind(grant.created_at)
         .bind(grant.expires_at)
-        .bind(grant.asked.to_string())
         .execute(&mut *transaction)
         .await?;
         transaction.commit().await?;
@@ -72,50 +75,62 @@ impl Store {
         Ok(updated.rows_affected() == 1)
     }
 
-    /// The live grants that fit `filter`, each with its user's name.
+    /// The live grants that fit `filter`, each with its principal's label.
     pub async fn live_grants(
         &self,
         filter: &GrantFilter<'_>,
         now: Time,
     ) -> Result<Vec<(Grant, String)>> {
-        let query = sqlx::query(
-            "SELECT grants.*, users.name FROM grants JOIN users ON users.id = user_id
-             WHERE ended = 0 AND expires_at > $1 AND ($2 IS NULL OR user_id = $2)
+        // Naming one column outright lets the database use its index.
+        let first = if filter.user_id.is_some() {
+            "user_id = $2"
+        } else if filter.client_id.is_some() {
+            "client_id = $3"
+        } else {
+            "1 = 1"
+        };
+        let query = sqlx::query(sqlx::AssertSqlSafe(format!(
+            "SELECT grants.*, users.name FROM grants LEFT JOIN users ON users.id = user_id
+             WHERE {first} AND ended = 0 AND expires_at > $1 AND ($2 IS NULL OR user_id = $2)
                  AND ($3 IS NULL OR client_id = $3) AND ($4 IS NULL OR server = $4)
              ORDER BY grants.created_at, grants.id",
-        )
+        )))
         .bind(now)
         .bind(filter.user_id.map(|id| id.to_string()))
         .bind(filter.client_id)
         .bind(filter.server)
         .try_map(|row: AnyRow| {
-            let name = row.try_get("name")?;
-            Ok((grant(row)?, name))
+            let (name, grant): (Option<String>, _) = (row.try_get("name")?, grant(row)?);
+            let label =
+                name.unwrap_or_else(|| Principal::machine(&grant.client_id).label().to_owned());
+            Ok((grant, label))
         });
         Ok(query.fetch_all(&self.reader).await?)
     }
 
     /// Ends these grants at once, and returns how many of them were not ended yet.
-    pub async fn end_grants(&self, ids: &[Id]) -> Result<u64> {
-        let mut transaction = self.begin().await?;
-        let mut ended = 0;
+    pub async fn end_grants(&self, ids: &[Id]) -> Result<usize> {
+        let mut transaction = self.begin_change().await?;
+        let mut ended = Vec::new();
         for id in ids {
             let query = sqlx::query("UPDATE grants SET ended = 1 WHERE id = $1 AND ended = 0");
-            ended += query.bind(id.to_string()).execute(&mut *transaction).await?.rows_affected();
+            if query.bind(id.to_string()).execute(&mut *transaction).await?.rows_affected() == 1 {
+                ended.push(Subject::Grant(*id));
+            }
         }
-        match ids {
-            _ if ended == 0 => {}
-            [only] => self.commit_change(transaction, &Subject::Grant(*only)).await?,
-            _ => self.commit_change(transaction, &Subject::Everything).await?,
-        }
-        Ok(ended)
+        self.commit_change(transaction, &ended).await.map(|()| ended.len())
     }
 }
 
 fn grant(row: AnyRow) -> sqlx::Result<Grant> {
     Ok(Grant {
         id: row.id("id")?,
-        user_id: row.id("user_id")?,
+        user_id: row
+            .try_get::<Option<String>, _>("user_id")?
+            .map(|_| row.id("user_id"))
+            .transpose()?,
+        credential: row.try_get("credential")?,
+        label: row.try_get("label")?,
         client_id: row.try_get("client_id")?,
         server: row.try_get("server")?,
         scope: Scopes::parse(&row.try_get::<String, _>("scope")?),

@@ -3,10 +3,13 @@
 mod audit;
 mod changes;
 mod clients;
+mod federation;
 mod grants;
+mod provisioning;
 mod quotas;
 mod signins;
 mod tasks;
+mod totp;
 mod users;
 
 use std::{fs, path::Path, str::FromStr, time::Duration};
@@ -22,7 +25,9 @@ use sqlx::{
 pub use audit::{Block, BlockSearch, StoredBlock};
 pub use changes::{Changes, Subject};
 pub use clients::StoredClient;
+pub use federation::Vouching;
 pub use grants::GrantFilter;
+pub use provisioning::{Resource, ResourceKind, ResourceSearch, Saved};
 pub use quotas::Lease;
 pub use tasks::TaskOrigin;
 pub use users::UserChange;
@@ -149,6 +154,7 @@ impl Store {
         for statement in [
             "DELETE FROM grants WHERE expires_at < $1",
             "DELETE FROM signins WHERE expires_at < $1",
+            "DELETE FROM logins WHERE expires_at < $1",
             "DELETE FROM used_once WHERE expires_at < $1",
             "DELETE FROM changes WHERE expires_at < $1",
             "DELETE FROM quotas WHERE expires_at < $1",

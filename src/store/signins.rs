@@ -15,7 +15,7 @@ impl Store {
     pub async fn signed_in_user(&self, cookie: &Digest, now: Time) -> Result<Option<User>> {
         let query = sqlx::query(
             "SELECT users.* FROM signins JOIN users ON users.id = signins.user_id
-             WHERE digest = $1 AND expires_at > $2 AND disabled = 0",
+             WHERE digest = $1 AND expires_at > $2 ",
         );
         Ok(query.bind(cookie).bind(now).try_map(user).fetch_optional(&self.reader).await?)
     }

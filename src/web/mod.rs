@@ -25,12 +25,30 @@ pub use params::{Params, Repeated};
 
 use crate::{
     app::App,
-    config::Site,
+    config::{Budget, Period, Site},
+    limits::Rate,
     model::{Event, Kind, RequestId, Time},
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Flood guards by address. They are loose, since a hosted client brings all its users from a few.
+pub struct Guards {
+    pub registrations: Rate,
+    pub wrong_secrets: Rate,
+    pub provider_logins: Rate,
+}
+
+impl Default for Guards {
+    fn default() -> Self {
+        Self {
+            registrations: Rate::guard(Budget::new(60, Period::Minute), 300),
+            wrong_secrets: Rate::guard(Budget::new(10, Period::Minute), 20),
+            provider_logins: Rate::guard(Budget::new(300, Period::Minute), 1000),
+        }
+    }
+}
 
 /// A request to anything but an MCP server. Only one that passed [`admit`] can be extracted.
 pub struct Visit {
@@ -113,7 +131,9 @@ pub async fn admit(
         request.into_response(HttpResponse::Forbidden().body(wrong_host(&app.config.site) + "\n"))
     } else {
         request.extensions_mut().insert(id);
-        next.call(request).await?.map_into_boxed_body()
+        // In a task of its own: a client that hangs up must not part an act from its record.
+        let handling = actix_web::rt::spawn(next.call(request));
+        handling.await.map_err(actix_web::error::ErrorInternalServerError)??.map_into_boxed_body()
     };
     name_response(response.headers_mut(), id);
     response

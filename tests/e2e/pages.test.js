@@ -5,21 +5,13 @@ import { createHash, randomBytes } from "node:crypto";
 import { after, before, test } from "node:test";
 import { stateful } from "./servers/stateful.js";
 import { inspect, launchChromium, openPage, tabTo } from "./support/chromium.js";
+import { button, enter, heading } from "./support/controls.js";
 import { ALICE, startGateway, startMcpgate } from "./support/gateway.js";
 import { startCallback } from "./support/loopback.js";
 
 let browser;
 before(async () => (browser = await launchChromium()));
 after(() => browser.close());
-
-const button = (page, name) => page.getByRole("button", { name, exact: true });
-const heading = (page, name) => page.getByRole("heading", { level: 1, name });
-
-async function enter(page, { username, password }, action = "Sign in") {
-  await page.getByLabel("Username").fill(username);
-  await page.getByLabel("Password").fill(password);
-  await button(page, action).click();
-}
 
 /** Registers an application, which gives the person a URL to open and redeems their code. */
 async function registerApplication(t, gateway, name = "Notebook") {
@@ -177,7 +169,7 @@ test("the demo's tour shows calls that pass and calls that are refused", async (
     /^Refused get_time, without a token HTTP 401/,
     /^Passed get_time HTTP 200 · It is /,
     ...Array(3).fill(/^Passed roll_dice HTTP 200 · You rolled/),
-    /^Refused roll_dice HTTP 429 · Rate limit "dice" reached/,
+    /^Refused roll_dice HTTP 429 · Rate limit 'dice' reached/,
     /^Refused delete_everything HTTP 200 · .*only read-only tools/,
   ];
   assert.equal(calls.length, expected.length);

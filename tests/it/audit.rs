@@ -51,10 +51,14 @@ async fn arguments_are_kept_only_where_asked_without_secrets_and_bounded() {
         event["arguments"],
         json!({ "q": "kept", "n": [1, null], "Password": hidden, "deep": [{ "cardNumber": hidden, "SSN": hidden, "api_key": hidden }] })
     );
-    let huge = json!({ "a": "x".repeat(1 << 20), "b": vec![0; 100_000] });
+    let huge = json!({ "a": "x".repeat(1 << 20), "b": vec![0; 100_000], "c": vec!["x".repeat(4000); 20], "z": "last" });
     let recorded =
         gate.event_of(&gate.call_with(&token, "plain", huge).await).await["arguments"].to_string();
-    assert!(recorded.len() < 40_000 && recorded.contains("[cut]"));
+    assert!(
+        recorded.len() < 40_000
+            && recorded.contains("[cut]")
+            && recorded.ends_with(r#""z":"last"}"#)
+    );
 }
 
 #[tokio::test]
@@ -130,4 +134,18 @@ async fn secrets_reach_no_log_trail_or_store() {
     {
         assert!(!written.contains(secret) && !last.text.contains(secret), "{secret}");
     }
+}
+
+#[tokio::test]
+async fn hanging_up_does_not_erase_a_failed_sign_in() {
+    let gate = Gate::start("").await;
+    let browser = Browser::new(&gate);
+    let page = browser.open("/signin").await;
+    for milliseconds in 1..=7 {
+        let attempt = browser.form(&page, &[("username", "alice"), ("password", "wrong password")]);
+        _ = attempt.timeout(std::time::Duration::from_millis(2 * milliseconds)).send().await;
+    }
+    // Each attempt that arrived has spent one of eight tries.
+    while browser.try_sign_in("alice", "wrong password").await.status == 401 {}
+    gate.events("--kind signin --outcome unauthenticated", 8).await;
 }

@@ -67,7 +67,13 @@ async fn init_writes_a_config_whose_every_example_is_valid() {
         ),
     );
     assert!(home.exits(1, "check").await.contains("EXAMPLE_TOKEN is not set"));
-    let checked = home.command(&["check"]).env("EXAMPLE_TOKEN", "x").output().await.unwrap();
+    let checked = home
+        .command(&["check"])
+        .env("EXAMPLE_TOKEN", "x")
+        .env("EXAMPLE_SECRET", "x")
+        .output()
+        .await
+        .unwrap();
     assert!(String::from_utf8_lossy(&checked.stdout).contains("1 test passed"), "{checked:?}");
 }
 

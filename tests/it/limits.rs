@@ -217,3 +217,14 @@ async fn a_slot_is_freed_however_the_call_ends() {
     gate.server.answers(Answer::mcp);
     gate.call(&token, "plain").await.result();
 }
+
+#[tokio::test]
+async fn a_limit_on_resources_cannot_be_walked_around_and_leaves_the_default_for_the_rest() {
+    let gate = Gate::start("[[limits]]\nresources = ['file:///big/*']\nquota = '1/month'").await;
+    let token = gate.tokens("alice").await.access;
+    let read = |uri| gate.rpc(&token, "resources/read", json!({ "uri": uri }));
+    read("file:///big/a").await.result();
+    read("file://localhost/big/a").await.is(429);
+    read("file:///x/../big/a").await.rpc_error(200, -32602);
+    assert!(read("file:///small").await.header("ratelimit").starts_with("\"default\""));
+}

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod account;
 mod audit;
 mod authorize;
 mod backends;
@@ -13,10 +14,14 @@ mod explain;
 mod handles;
 mod limits;
 mod listener;
+mod machines;
 mod messages;
+mod presets;
+mod providers;
 mod reference;
 mod registration;
 mod rules;
+mod scim;
 mod sdk;
 mod signin;
 mod store;

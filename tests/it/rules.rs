@@ -304,3 +304,37 @@ async fn a_person_can_add_scopes_for_a_client_that_cannot_step_up() {
     let repeated = gate.refresh(&tokens.refresh, &[("scope", "mcp offline_access")]).await;
     gate.call(&repeated.string("access_token"), "delete_b").await.result();
 }
+
+#[tokio::test]
+async fn a_resource_is_selected_however_a_url_parser_would_read_it() {
+    let policy = "[[rules]]\nresources = ['file:///secret/*', 'file:///key']\nallow = []\n[[rules]]\nresources = ['docs:*']\nexcept = ['docs://public/*']\nallow = []";
+    let gate = Gate::start(policy).await;
+    let token = gate.tokens("alice").await.access;
+    for uri in [
+        "file://localhost/secret/x",
+        "file:secret/x",
+        "file:///key#a",
+        "file:///key?a",
+        "docs://public/a?/../../p",
+    ] {
+        gate.rpc(&token, "resources/read", json!({ "uri": uri })).await.rpc_error(200, -32602);
+    }
+    gate.server.saw_nothing();
+    gate.rpc(&token, "resources/read", json!({ "uri": "file:///keys?a" })).await.result();
+}
+
+#[tokio::test]
+async fn only_what_a_condition_looks_up_in_the_arguments_is_a_key() {
+    let gate = Gate::start("[[rules]]\ntools = ['plain']\nrequire = 'args.kind == \"Issue\" && args.by == user.name && !(\"force\" in args)'").await;
+    let token = gate.tokens("alice").await.access;
+    gate.call_with(
+        &token,
+        "plain",
+        json!({ "kind": "Issue", "by": "alice", "issue": 1, "Name": 1 }),
+    )
+    .await
+    .result();
+    gate.call_with(&token, "plain", json!({ "kind": "Issue", "by": "alice", "Force": true }))
+        .await
+        .is(400);
+}

@@ -99,3 +99,17 @@ async fn an_endless_event_ends_the_call_with_an_error() {
         text.matches("progress").count() == 50 && text.contains("-31502") && !text.contains("xx")
     );
 }
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_still_cut_off() {
+    let gate = Gate::start("[[limits]]\nconcurrent = 1\nper = []").await;
+    let bob = gate.newcomer("bob", "").await;
+    let _unread = open(&gate, &gate.tokens("alice").await.access).await;
+    let server = gate.server.stream().await;
+    let event = format!(": {}\n\n", "x".repeat(1 << 18));
+    while server.send_timeout(event.clone(), std::time::Duration::from_millis(500)).await.is_ok() {}
+    gate.call(&bob, "plain").await.is(429);
+    gate.run("user disable alice").await;
+    soon(server.closed()).await;
+    gate.call(&bob, "plain").await.result();
+}

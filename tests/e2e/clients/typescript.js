@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import * as v2 from "@modelcontextprotocol/client";
+import * as v1Providers from "@modelcontextprotocol/sdk/client/auth-extensions.js";
 import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
@@ -11,35 +12,53 @@ const INFO = { name: "e2e-client", version: "1" };
 // The gateway ignores the port of a loopback redirect URI, so the published one has none.
 const redirectUri = "http://127.0.0.1/callback";
 
-export const typescript1 = {
-  name: "TypeScript SDK 1",
-  redirectUri,
-  connect: (t, options) =>
-    connect(t, options, {
-      Transport: StreamableHTTPClientTransport,
-      UnauthorizedError,
-      newClient: () => new Client(INFO),
-      finishAuth: (transport, query) => transport.finishAuth(query.get("code")),
-      callTool: (client, params, options) => client.callTool(params, undefined, options),
-    }),
-};
+export const typescript1 = application("TypeScript SDK 1", {
+  Transport: StreamableHTTPClientTransport,
+  UnauthorizedError,
+  providers: v1Providers,
+  newClient: () => new Client(INFO),
+  finishAuth: (transport, query) => transport.finishAuth(query.get("code")),
+  callTool: (client, params, options) => client.callTool(params, undefined, options),
+});
 
-export const typescript2 = {
-  name: "TypeScript SDK 2",
-  redirectUri,
-  connect: (t, options) =>
-    connect(t, options, {
-      Transport: v2.StreamableHTTPClientTransport,
-      UnauthorizedError: v2.UnauthorizedError,
-      newClient() {
-        const client = new v2.Client(INFO, { versionNegotiation: { mode: "auto" }, capabilities: { elicitation: { form: {} } } });
-        client.setRequestHandler("elicitation/create", () => ({ action: "accept", content: { name: "Alice" } }));
-        return client;
-      },
-      finishAuth: (transport, query) => transport.finishAuth(query),
-      callTool: (client, params, options) => client.callTool(params, options),
-    }),
-};
+export const typescript2 = application("TypeScript SDK 2", {
+  Transport: v2.StreamableHTTPClientTransport,
+  UnauthorizedError: v2.UnauthorizedError,
+  providers: v2,
+  newClient() {
+    const client = new v2.Client(INFO, { versionNegotiation: { mode: "auto" }, capabilities: { elicitation: { form: {} } } });
+    client.setRequestHandler("elicitation/create", () => ({ action: "accept", content: { name: "Alice" } }));
+    return client;
+  },
+  finishAuth: (transport, query) => transport.finishAuth(query),
+  callTool: (client, params, options) => client.callTool(params, options),
+});
+
+function application(name, sdk) {
+  return {
+    name,
+    redirectUri,
+    connect: (t, options) => connect(t, options, sdk),
+    connectWithCredentials: (t, { url, ...credentials }) =>
+      connectUnattended(t, url, { authProvider: providerFor(credentials, sdk.providers) }, sdk),
+    connectWithHeaders: (t, { url, headers }) => connectUnattended(t, url, { requestInit: { headers } }, sdk),
+  };
+}
+
+function providerFor({ issuer, idJag, ...credentials }, providers) {
+  const options = { ...credentials, expectedIssuer: issuer };
+  if (credentials.privateKey) return new providers.PrivateKeyJwtProvider(options);
+  if (!idJag) return new providers.ClientCredentialsProvider(options);
+  const assertion = ({ authorizationServerUrl, resourceUrl }) => idJag(authorizationServerUrl, resourceUrl);
+  return new providers.CrossAppAccessProvider({ ...options, assertion });
+}
+
+async function connectUnattended(t, url, transportOptions, sdk) {
+  const client = sdk.newClient();
+  t.after(() => client.close());
+  await client.connect(new sdk.Transport(new URL(url), transportOptions));
+  return { callTool: async (name, args = {}) => (await sdk.callTool(client, { name, arguments: args })).content[0].text };
+}
 
 function inMemoryProvider(redirectUrl, clientMetadataUrl) {
   const saved = {};

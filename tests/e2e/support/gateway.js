@@ -18,10 +18,10 @@ export async function startMcpgate(t, args, cwd = scratchDirectory()) {
   return { url, origin: new URL(url).origin, printed };
 }
 
-/** Starts a gateway with the user alice and one server. `config` follows `[servers.tracker]`. */
-export async function startGateway(t, backend, config = "") {
+/** Starts a gateway with the user alice and one server. `config` follows `[servers.tracker]`; `top` precedes it. */
+export async function startGateway(t, backend, config = "", top = "") {
   const cwd = scratchDirectory();
-  await writeFile(join(cwd, "mcpgate.toml"), `[servers.tracker]\nurl = "${backend.url}"\n${config}`);
+  await writeFile(join(cwd, "mcpgate.toml"), `${top}\n[servers.tracker]\nurl = "${backend.url}"\n${config}`);
   const input = `${ALICE.password}\n`;
   await run(t, MCPGATE, ["user", "add", ALICE.username, "--password-stdin"], { cwd, env, input });
   return startMcpgate(t, ["serve"], cwd);

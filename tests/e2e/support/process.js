@@ -3,6 +3,9 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 
+/** An interpreter that has requirements.txt installed. */
+export const PYTHON = process.env.PYTHON ?? "python3";
+
 /** Starts a program. `printed` waits for a pattern on its stdout; `exited` gives its exit code. */
 export function start(t, command, args, options = {}) {
   const child = spawn(command, args, options);
@@ -25,12 +28,13 @@ export function start(t, command, args, options = {}) {
     while (!pattern.test(output.stdout)) await Promise.race([once(child.stdout, "data"), crashed()]);
     return output.stdout.match(pattern);
   }
-  return { child, exited, crashed, printed, transcript };
+  return { child, exited, crashed, printed, transcript, output };
 }
 
-/** Runs a program to its end, and fails unless it succeeds. */
+/** Runs a program to its end, fails unless it succeeds, and returns its stdout. */
 export async function run(t, command, args, { input, ...options } = {}) {
   const program = start(t, command, args, options);
   program.child.stdin.end(input);
   if ((await program.exited) !== 0) await program.crashed();
+  return program.output.stdout;
 }

@@ -52,14 +52,19 @@ impl Browser {
         self.form_to(page, "", fields)
     }
 
-    /// The page's first form whose action begins with `action`.
+    /// The page's first form whose action begins with `action`; for a password, the one that has room.
     pub fn form_to(&self, page: &Got, action: &str, fields: &[(&str, &str)]) -> RequestBuilder {
         fn attribute<'a>(tag: &'a str, name: &str) -> &'a str {
             tag.split_once(&format!(" {name}=\"")).unwrap().1.split('"').next().unwrap()
         }
         let mut forms =
             page.text.split("<form").skip(1).map(|form| form.split("</form>").next().unwrap());
-        let form = forms.find(|form| attribute(form, "action").starts_with(action));
+        let takes_password =
+            fields.iter().any(|(name, _)| *name == "password") && page.text.contains("password");
+        let form = forms.find(|form| {
+            attribute(form, "action").starts_with(action)
+                && (!takes_password || form.contains("password"))
+        });
         let form = form.unwrap_or_else(|| panic!("no form in {page:?}"));
         let hidden = form
             .split("<input type=\"hidden\"")

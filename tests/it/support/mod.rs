@@ -4,6 +4,7 @@ mod browser;
 mod gate;
 mod http;
 mod peer;
+mod provider;
 mod signer;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ pub use browser::{Browser, CHALLENGE, REDIRECT, VERIFIER};
 pub use gate::{Gate, Home, PASSWORD, Tokens, new_database};
 pub use http::{Got, Sending, client, message, raw, stateless};
 pub use peer::{Answer, Certificate, Peer};
+pub use provider::{PROVIDER_SECRET, Provider};
 pub use serde_json::{Value, json};
 pub use signer::{Signer, now};
 

@@ -24,7 +24,7 @@ const KEYS_FRESH_FOR: Duration = Duration::from_mins(10);
 /// How long keys stay in use while their host cannot be reached.
 const KEYS_USABLE_FOR: Duration = Duration::from_hours(24);
 /// How often an unknown key may cause a new fetch.
-const REFETCH_COOLDOWN: Duration = Duration::from_secs(5);
+const REFETCH_COOLDOWN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum JwtError {
@@ -96,6 +96,11 @@ fn usable_keys(set: &Value) -> Vec<Key> {
     set["keys"].as_array().into_iter().flatten().filter_map(usable).take(MAX_KEYS).collect()
 }
 
+/// A JWT's claims before anything is checked. They may only choose whose keys are to check it.
+pub fn unverified<T: DeserializeOwned>(jwt: &str) -> Option<T> {
+    jsonwebtoken::dangerous::insecure_decode_claims(jwt).ok()
+}
+
 pub fn has_usable_key(set: &Value) -> bool {
     !usable_keys(set).is_empty()
 }
@@ -130,7 +135,7 @@ impl KeySets {
             jsonwebtoken::decode_header(jwt).ok().filter(|header| ALGORITHMS.contains(&header.alg));
         let header = header.filter(|header| header.crit.is_none());
         let header = header
-            .ok_or(JwtError::Invalid("the assertion is not a JWT with a supported algorithm"))?;
+            .ok_or(JwtError::Invalid("it is not a JWT signed with a public-key algorithm"))?;
         let url = match keys {
             ClientKeys::Jwks(set) => return verify_with(&usable_keys(set), jwt, header),
             ClientKeys::JwksUri(url) => url,
@@ -162,7 +167,9 @@ async fn fetch(outbound: &Outbound, url: &str, trust: Trust) -> Result<Vec<Key>,
     let response =
         outbound.get(url, trust, MAX_KEY_SET).await.map_err(|error| error.to_string())?;
     match serde_json::from_slice(response.body()) {
-        Ok(set) if response.status() == http::StatusCode::OK => Ok(usable_keys(&set)),
+        Ok(set) if response.status() == http::StatusCode::OK => Some(usable_keys(&set))
+            .filter(|keys| !keys.is_empty())
+            .ok_or("their host publishes no signing key; give it one".into()),
         _ => Err(format!("their host answered {} without a key set", response.status())),
     }
 }
@@ -187,12 +194,7 @@ fn verify_with<T: DeserializeOwned>(
     let mut fitting = keys.iter().filter(|key| key.fits(&header));
     let signed =
         fitting.find_map(|key| jsonwebtoken::decode::<Value>(jwt, &key.key, &signature_only).ok());
-    let signed = signed.ok_or(JwtError::Invalid("the assertion is not signed by a known key"))?;
+    let signed = signed.ok_or(JwtError::Invalid("it is not signed by a known key"))?;
     let claims = T::deserialize(signed.claims);
-    Ok((
-        header,
-        claims.map_err(|_| {
-            JwtError::Invalid("a claim of the assertion is missing or of the wrong type")
-        })?,
-    ))
+    Ok((header, claims.map_err(|_| JwtError::Invalid("a claim is missing or of the wrong type"))?))
 }
