@@ -16,6 +16,9 @@ CREATE TABLE users (
     disabled BIGINT NOT NULL DEFAULT 0,
     created_at BIGINT NOT NULL,
 
+    -- When something was last taken from them. What was begun or asserted before that is void.
+    withdrawn_at BIGINT NOT NULL DEFAULT 0,
+
     -- Local users.
     password_hash TEXT,
     totp TEXT, -- sealed

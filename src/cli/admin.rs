@@ -34,6 +34,12 @@ impl Admin {
         {
             return Ok(users.swap_remove(named));
         }
+        // A login is the user's own choice at some providers, so it yields to a verified address.
+        let has_address =
+            |user: &User| user.email.as_ref().is_some_and(|email| email.eq_ignore_ascii_case(who));
+        if users.iter().any(has_address) {
+            users.retain(has_address);
+        }
         let names: Vec<_> = users.iter().map(|user| user.name.as_str()).collect();
         anyhow::ensure!(
             names.len() < 2,

@@ -41,6 +41,8 @@ pub struct Preset {
     pub drops_scheme: bool,
     /// Whether the secret goes in the body, whatever discovery lists.
     pub posts_secret: bool,
+    /// The `prompt` that lets a person use another account than the one they are signed in to there.
+    pub switch_prompt: &'static str,
     /// Whether anyone in the world can get an account.
     pub is_public: bool,
 }
@@ -59,6 +61,7 @@ const OIDC: Preset = Preset {
     email_needs_tenant: false,
     drops_scheme: false,
     posts_secret: false,
+    switch_prompt: "login",
     is_public: false,
 };
 
@@ -77,6 +80,7 @@ impl ProviderKind {
                 external_id_claim: "oid",
                 tenant_claim: Some("tid"),
                 verified_claim: "xms_edov",
+                switch_prompt: "select_account",
                 posts_secret: true,
                 ..OIDC
             },
@@ -91,6 +95,7 @@ impl ProviderKind {
                 email_needs_tenant: true,
                 drops_scheme: true,
                 posts_secret: true,
+                switch_prompt: "select_account",
                 is_public: true,
                 ..OIDC
             },
@@ -104,6 +109,7 @@ impl ProviderKind {
                 scopes: "read:org user:email",
                 offline_scopes: "",
                 posts_secret: true,
+                switch_prompt: "select_account",
                 is_public: true,
                 ..OIDC
             },

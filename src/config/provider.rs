@@ -64,7 +64,7 @@ pub struct ProviderFile {
     #[serde(default)]
     trust_email: bool,
     /// The only organisations whose users may sign in: Entra's tenant ids, or Google's Workspace
-    /// domains. Required with a multi-tenant issuer.
+    /// domains. Required with a multi-tenant issuer, and for ID-JAGs that have a `tenant`.
     #[serde(default)]
     tenants: Vec<String>,
     /// Audiences that an ID token may have besides `client_id`.
@@ -196,6 +196,7 @@ fn check(provider: &Provider) -> Result<(), String> {
     };
     let has_oidc_settings = provider.groups_claim != ["groups"]
         || !provider.extra_audiences.is_empty()
+        || !provider.tenants.is_empty()
         || provider.id_jag_public_clients;
     Err(
         if !provider
@@ -215,10 +216,8 @@ fn check(provider: &Provider) -> Result<(), String> {
             "this issuer admits every tenant; put your tenant's id in it, or list the ids in `tenants`".into()
         } else if provider.trust_email && (is_shared || provider.preset.is_public) {
             "`trust_email` is only for an issuer that serves one organisation".into()
-        } else if !provider.tenants.is_empty() && provider.preset.tenant_claim.is_none() {
-            "`tenants` has no effect for this type of provider".into()
         } else if provider.kind == ProviderKind::Github && has_oidc_settings {
-            "GitHub has no ID tokens, so `groups_claim`, `extra_audiences` and `id_jag_public_clients` have no effect".into()
+            "GitHub has no ID tokens, so `groups_claim`, `tenants`, `extra_audiences` and `id_jag_public_clients` have no effect".into()
         } else if let Some(name) =
             OWN_PARAMS.split(' ').find(|name| provider.params.contains_key(*name))
         {

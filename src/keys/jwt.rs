@@ -60,6 +60,10 @@ impl Claims {
         audience
     }
 
+    pub fn issued_at(&self) -> Option<Time> {
+        self.iat.map(|seconds| Time::from_seconds(seconds as i64))
+    }
+
     /// Checks the times, and returns when the assertion stops being accepted.
     pub fn check_times(&self, now: Time, longest: Duration) -> Result<Time, JwtError> {
         let time = |seconds: f64| Time::from_seconds(seconds as i64);

@@ -32,6 +32,10 @@ pub struct User {
     pub deprovisioned: bool,
     pub has_totp: bool,
     pub created_at: Time,
+    /// When access, a credential or a group was last taken from them. A half-done sign-in or a
+    /// provider's word from before then must not bring it back.
+    #[serde(skip)]
+    pub withdrawn_at: Time,
 }
 
 impl User {
@@ -57,6 +61,7 @@ impl User {
             deprovisioned: false,
             has_totp: false,
             created_at: Time::now(),
+            withdrawn_at: Time(0),
         }
     }
 

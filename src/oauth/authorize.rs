@@ -121,6 +121,7 @@ async fn authorize(visit: &Visit, event: &mut Event<'_>) -> Result<HttpResponse,
     event.server = Some(server.name.clone().into());
     let errand = Errand {
         path: format!("/authorize?{query}"),
+        switches_account: false,
         connecting: Some([
             client.name.clone(),
             redirect::shown_host(redirect.uri()),

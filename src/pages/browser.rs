@@ -55,11 +55,13 @@ pub struct Errand {
     pub path: String,
     /// The client's name, its redirect host and the server's title.
     pub connecting: Option<[String; 3]>,
+    /// Whether they want another account than last time, which a provider must be told.
+    pub switches_account: bool,
 }
 
 impl Errand {
     pub fn to(path: &str) -> Self {
-        Self { path: path.to_owned(), connecting: None }
+        Self { path: path.to_owned(), connecting: None, switches_account: false }
     }
 
     pub fn seal(&self, visit: &Visit) -> String {
@@ -174,7 +176,8 @@ impl<'a> Browser<'a> {
 
     pub async fn sign_out(&self, errand: &Errand) -> Result<HttpResponse, StoreError> {
         self.forget_signin().await?;
-        let mut response = errand.sign_in_first(self.visit);
+        let mut response =
+            Errand { switches_account: true, ..errand.clone() }.sign_in_first(self.visit);
         self.set_cookie(&mut response, "signin", "", Some(Duration::ZERO));
         Ok(response)
     }

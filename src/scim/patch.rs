@@ -1,13 +1,13 @@
 //! PATCH (RFC 7644 §3.5.2), in the dialects of Okta and Entra.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Map, Value, json};
 
 use super::{
     ScimError,
     filter::{Filter, Path},
-    resource::{get, take},
+    resource::{get, member_ids, take},
 };
 
 const MAX_OPERATIONS: usize = 1000;
@@ -19,13 +19,30 @@ enum Op {
     Remove,
 }
 
-pub fn apply(resource: &mut Value, request: &Value) -> Result<(), ScimError> {
-    let operations = get(request, "Operations")
-        .and_then(Value::as_array)
-        .filter(|all| all.len() <= MAX_OPERATIONS);
-    for operation in
-        operations.ok_or_else(|| ScimError::syntax("Operations is a list of at most 1000"))?
-    {
+/// A group's `members` are kept apart from its other attributes, since they can be very many.
+pub fn apply(
+    resource: &mut Value,
+    mut members: Option<&mut BTreeSet<String>>,
+    request: &Value,
+) -> Result<(), ScimError> {
+    let mut changes = 0;
+    let mut change = |op, path: &str, value: &Value| {
+        changes += 1;
+        match (Path::parse(path)?, members.as_deref_mut()) {
+            _ if changes > MAX_OPERATIONS => {
+                Err(ScimError::syntax("a request makes at most 1000 changes"))
+            }
+            (path, Some(members)) if path.keys.concat().eq_ignore_ascii_case("members") => {
+                change_members(members, op, &path, value)
+            }
+            (path, _) => {
+                change_attribute(resource, op, &path, value);
+                Ok(())
+            }
+        }
+    };
+    let operations = get(request, "Operations").and_then(Value::as_array);
+    for operation in operations.ok_or_else(|| ScimError::syntax("Operations is missing"))? {
         let text =
             |name| get(operation, name).and_then(Value::as_str).filter(|text| !text.is_empty());
         let op = match text("op").map(str::to_ascii_lowercase).as_deref() {
@@ -35,11 +52,11 @@ pub fn apply(resource: &mut Value, request: &Value) -> Result<(), ScimError> {
             _ => return Err(ScimError::syntax("op is add, replace or remove")),
         };
         match (text("path"), get(operation, "value").unwrap_or(&Value::Null)) {
-            (Some(path), value) => change(resource, op, &Path::parse(path)?, value),
+            (Some(path), value) => change(op, path, value)?,
             // Entra writes paths as the keys here.
             (None, Value::Object(values)) if op != Op::Remove => {
                 for (path, value) in values {
-                    change(resource, op, &Path::parse(path)?, value);
+                    change(op, path, value)?;
                 }
             }
             (None, _) => {
@@ -50,17 +67,37 @@ pub fn apply(resource: &mut Value, request: &Value) -> Result<(), ScimError> {
     Ok(())
 }
 
-fn change(resource: &mut Value, op: Op, path: &Path, value: &Value) {
+fn change_members(
+    members: &mut BTreeSet<String>,
+    op: Op,
+    path: &Path,
+    value: &Value,
+) -> Result<(), ScimError> {
+    let picked = path
+        .select
+        .as_ref()
+        .map(|filter| filter.wanted("value").filter(|_| op == Op::Remove && filter.0.len() == 1));
+    match (op, picked) {
+        (_, Some(Some(id))) => _ = members.remove(id),
+        (_, Some(None)) => {
+            return Err(ScimError::Invalid(
+                "invalidPath",
+                "members are picked by value, for removal".into(),
+            ));
+        }
+        (Op::Add, None) => members.extend(member_ids(value)?),
+        (Op::Replace, None) => *members = member_ids(value)?,
+        (Op::Remove, None) if value.is_null() => members.clear(),
+        // Entra lists those to remove in the value.
+        (Op::Remove, None) => member_ids(value)?.iter().for_each(|id| _ = members.remove(id)),
+    }
+    Ok(())
+}
+
+fn change_attribute(resource: &mut Value, op: Op, path: &Path, value: &Value) {
     within(resource, &path.keys, &mut |slot| match (&path.select, op) {
         (Some(filter), _) => change_selected(slot, op, filter, path.then.as_ref(), value),
-        // Entra lists the members to remove in the value.
-        (None, Op::Remove) => match (slot.as_array_mut(), value.as_array()) {
-            (Some(items), Some(listed)) => {
-                let listed: HashSet<_> = listed.iter().map(identity).collect();
-                items.retain(|item| !listed.contains(&identity(item)));
-            }
-            _ => *slot = Value::Null,
-        },
+        (None, Op::Remove) => *slot = Value::Null,
         (None, _) => set(slot, op, value),
     });
 }

@@ -1,6 +1,8 @@
 //! Between a resource's JSON and what is stored. Attributes are kept as they were sent, known or
 //! not: refusing an odd one could lose the deactivation that came with it.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use super::{Request, ScimError};
@@ -11,7 +13,7 @@ use crate::{
 
 const MAX_ATTRIBUTES_SIZE: usize = 64 << 10;
 const MAX_NAME: usize = 512;
-const MAX_MEMBERS: usize = 100_000;
+
 /// Ours to set, or never to be stored: Okta sends a password even when it is told not to.
 const IGNORED: [&str; 5] = ["id", "meta", "schemas", "groups", "password"];
 
@@ -50,12 +52,8 @@ pub fn read(
     attributes.retain(|key, value| {
         !value.is_null() && !IGNORED.iter().any(|ignored| key.eq_ignore_ascii_case(ignored))
     });
-    let members = take(&mut attributes, "members")
-        .filter(|_| kind == ResourceKind::Group)
-        .unwrap_or(json!([]));
-    let members = members.as_array().filter(|members| members.len() <= MAX_MEMBERS);
-    let members = members
-        .and_then(|members| members.iter().map(|member| as_name(get(member, "value")?)).collect());
+    let members = take(&mut attributes, "members").filter(|_| kind == ResourceKind::Group);
+    let members = member_ids(&members.unwrap_or_default())?;
 
     let mut text = |name: &str| {
         let Some(value) = take(&mut attributes, name).filter(|value| value != "") else {
@@ -69,7 +67,9 @@ pub fn read(
     };
     let name = text(name_attribute(kind))?
         .ok_or_else(|| ScimError::value(format!("{} is required", name_attribute(kind))))?;
-    let external_id = text("externalId")?;
+    // Okta's PUT leaves it out, and it may be all that ties a deactivation to its user.
+    let external_id = text("externalId")?
+        .or(old.filter(|_| kind == ResourceKind::User).and_then(|old| old.external_id.clone()));
     // Entra sends "False".
     let active = take(&mut attributes, "active")
         .map(|flag| flag.as_bool().or_else(|| flag.as_str()?.to_lowercase().parse().ok()));
@@ -84,9 +84,7 @@ pub fn read(
         id: old.map_or_else(Id::random, |old| old.id),
         // Leaving `active` out must not bring anyone back.
         active: active.unwrap_or(old.is_none_or(|old| old.active)),
-        members: members.ok_or_else(|| {
-            ScimError::value("members is a list of at most 100000, each with a value")
-        })?,
+        members,
         created_at: old.map_or(now, |old| old.created_at),
         modified_at: now,
         kind,
@@ -96,20 +94,21 @@ pub fn read(
     })
 }
 
+/// The ids in a list of members, or in one member.
+pub fn member_ids(members: &Value) -> Result<BTreeSet<String>, ScimError> {
+    let members = members.as_array().map_or(std::slice::from_ref(members), Vec::as_slice);
+    let ids = members
+        .iter()
+        .filter(|member| !member.is_null())
+        .map(|member| as_name(get(member, "value")?));
+    ids.collect::<Option<_>>().ok_or_else(|| ScimError::value("each member has a value"))
+}
+
 fn as_name(value: &Value) -> Option<String> {
     value
         .as_str()
         .filter(|name| name.len() <= MAX_NAME && !name.contains(text::is_deceptive))
         .map(str::to_owned)
-}
-
-/// The attributes that a client can change.
-pub fn editable(resource: &Resource) -> Value {
-    let mut json = Value::Object(resource.attributes.clone());
-    if !resource.members.is_empty() {
-        json["members"] = resource.members.iter().map(|id| json!({ "value": id })).collect();
-    }
-    json
 }
 
 pub fn location(request: &Request<'_>, resource: &Resource) -> String {
@@ -118,7 +117,10 @@ pub fn location(request: &Request<'_>, resource: &Resource) -> String {
 
 pub fn render(request: &Request<'_>, resource: &Resource) -> Value {
     let extensions = resource.attributes.keys().filter(|key| key.starts_with("urn:")).cloned();
-    let mut json = editable(resource);
+    let mut json = Value::Object(resource.attributes.clone());
+    if !resource.members.is_empty() {
+        json["members"] = resource.members.iter().map(|id| json!({ "value": id })).collect();
+    }
     json["schemas"] = [schema_of(resource.kind)].into_iter().chain(extensions).collect();
     json["id"] = json!(resource.id);
     json["meta"] = json!({

@@ -55,11 +55,19 @@ pub async fn modify(
     event: &mut Event<'_>,
 ) -> Result<HttpResponse, ScimError> {
     let edit = |old: &Resource| {
-        let (mut json, name) = (resource::editable(old), resource::name_attribute(kind));
-        patch::apply(&mut json, &request.body)?;
+        let (mut json, mut members) = (old.attributes.clone().into(), old.members.clone());
+        patch::apply(
+            &mut json,
+            (kind == ResourceKind::Group).then_some(&mut members),
+            &request.body,
+        )?;
+        let name = resource::name_attribute(kind);
         resource::get(&json, name)
             .ok_or_else(|| ScimError::Invalid("mutability", format!("{name} cannot be removed")))?;
-        resource::read(kind, json, Some(old), request.visit.now)
+        Ok::<_, ScimError>(Resource {
+            members,
+            ..resource::read(kind, json, Some(old), request.visit.now)?
+        })
     };
     let saved =
         request.visit.app.store.edit_scim_resource((request.provider, kind), id, edit).await?;

@@ -31,8 +31,10 @@ pub async fn begin(visit: Visit, guards: Data<Guards>, body: SmallBody) -> HttpR
                 "too many sign-ins came from your network",
             )
         })?;
-        let (url, login) =
-            provider.begin().await.map_err(|error| problem(&visit, provider, &errand, error))?;
+        let (url, login) = provider
+            .begin(errand.switches_account)
+            .await
+            .map_err(|error| problem(&visit, provider, &errand, error))?;
         let (key, expires_at) = (browser.key_for(&login.state), visit.now + LIFETIME);
         let sealed = app.keys.seal_value(
             Purpose::Login,
@@ -102,6 +104,10 @@ fn problem(
     error: ProviderError,
 ) -> Box<Problem> {
     let (title, cause) = (&provider.config.title, error.to_string());
+    let errand = Errand {
+        switches_account: matches!(error, ProviderError::Unwelcome(..)),
+        ..errand.clone()
+    };
     let problem = match error {
         ProviderError::Store(error) => return error.into(),
         ProviderError::Unwelcome(user, reason) => {

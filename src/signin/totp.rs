@@ -11,7 +11,7 @@ use crate::{
     config::Barrier,
     identity::{Enrolment, SignInError, TotpSecret},
     keys::Purpose,
-    model::{Event, Id, Kind, Outcome, Secret, User, random_bytes, text},
+    model::{Event, Id, Kind, Outcome, Secret, Time, User, random_bytes, text},
     pages::{self, Browser, Errand, Form, Problem},
     store::UserChange,
     web::{SmallBody, Visit},
@@ -25,6 +25,7 @@ struct Pending {
     user: Id,
     aim: Aim,
     errand: Errand,
+    since: Time,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -67,7 +68,7 @@ pub async fn after_password(
         (false, false) => return Ok(browser.sign_in(user, pages::redirect(&errand.path)).await?),
     };
     event.reason = Some("a code is still owed".into());
-    Ok(ask(visit, browser, user, &Pending { user: user.id, aim, errand }))
+    Ok(ask(visit, browser, user, &Pending { user: user.id, aim, errand, since: visit.now }))
 }
 
 pub async fn submit(visit: Visit, body: SmallBody) -> HttpResponse {
@@ -89,7 +90,7 @@ pub async fn submit(visit: Visit, body: SmallBody) -> HttpResponse {
             &visit,
             &browser,
             &user,
-            &Pending { user: user.id, aim, errand: Errand::to("/account") },
+            &Pending { user: user.id, aim, errand: Errand::to("/account"), since: visit.now },
         ))
     }
     .await;
@@ -120,13 +121,13 @@ async fn check(
         visit.now,
         sealed,
     );
-    let Pending { user, aim, errand } = pending.ok_or_else(Problem::expired)?;
+    let Pending { user, aim, errand, since } = pending.ok_or_else(Problem::expired)?;
     let user = app
         .store
         .user(user)
         .await?
         .filter(|user| matches!(app.config.lets_in(user), Ok(()) | Err(Barrier::NeedsTotp)));
-    let user = user.ok_or_else(Problem::expired)?;
+    let user = user.filter(|user| user.withdrawn_at < since).ok_or_else(Problem::expired)?;
     event.set_user(&user);
 
     let passed = match aim {

@@ -3,7 +3,7 @@
 use sqlx::{Row, any::AnyRow};
 
 use super::{
-    Result, Store, Subject, json, provisioning,
+    Result, Store, Subject, json, ties,
     users::{self, user},
 };
 use crate::model::{Digest, Id, Profile, Time, User};
@@ -15,18 +15,20 @@ pub struct Vouching<'a> {
     pub profile: &'a Profile,
     /// For `recheck`: a sealed token, and when to use it. `None` keeps what is stored.
     pub recheck: Option<(String, Time)>,
-    pub now: Time,
+    /// When the provider said it.
+    pub said_at: Time,
 }
 
 impl Store {
     /// Adds or updates a provider's user and returns them, as they stand after SCIM's word too.
     /// One who is not `welcome` loses their access, and is not added in the first place.
+    /// `None` if something was taken from the user after the provider spoke.
     pub async fn save_profile(
         &self,
         vouching: Vouching<'_>,
         welcome: impl FnOnce(&User) -> bool,
-    ) -> Result<User> {
-        let Vouching { provider, issuer, profile, recheck, now } = vouching;
+    ) -> Result<Option<User>> {
+        let Vouching { provider, issuer, profile, recheck, said_at } = vouching;
         let new = User {
             issuer: Some(issuer.to_owned()),
             ..User::named(format!("{provider}/{}", profile.subject))
@@ -38,7 +40,10 @@ impl Store {
         let before = load().fetch_one(&mut *transaction).await?;
         // The same subject at another issuer is another person.
         if before.issuer != new.issuer {
-            return Ok(before);
+            return Ok(Some(before));
+        }
+        if said_at < before.withdrawn_at {
+            return Ok(None);
         }
         let groups: Vec<_> =
             profile.groups.iter().map(|group| format!("{provider}/{group}")).collect();
@@ -56,26 +61,25 @@ impl Store {
         .bind(&profile.email)
         .bind(json(&groups)?)
         .bind(i64::from(profile.groups_unknown))
-        .bind(json(&profile.claims)?)
-        .bind(now)
+        .bind(json(&profile.claims)?).bind(said_at)
         .bind(token)
         .bind(recheck_at)
         .execute(&mut *transaction)
         .await?;
-        provisioning::link_user(&mut transaction, provider, before.id, profile).await?;
+        let mut changed = ties::link_user(&mut transaction, provider, before.id, profile).await?;
 
         let after = load().fetch_one(&mut *transaction).await?;
         match (welcome(&after), is_new) {
-            (false, true) => transaction.rollback().await?,
-            (true, _) if is_new || after == before => transaction.commit().await?,
-            (is_welcome, _) => {
-                if !is_welcome {
-                    users::end_access(&mut transaction, after.id).await?;
-                }
-                self.commit_change(transaction, &[Subject::User(after.id)]).await?;
+            (false, true) => return Ok(transaction.rollback().await.map(|()| Some(after))?),
+            (false, false) => {
+                users::end_access(&mut transaction, after.id).await?;
+                changed.push(after.id);
             }
+            (true, _) => {}
         }
-        Ok(after)
+        changed.extend((!is_new && after != before).then_some(after.id));
+        let subjects: Vec<_> = changed.into_iter().map(Subject::User).collect();
+        self.commit_change(transaction, &subjects).await.map(|()| Some(after))
     }
 
     /// A provider's user, if the provider has vouched for them since `time`.

@@ -9,6 +9,7 @@ mod provisioning;
 mod quotas;
 mod signins;
 mod tasks;
+mod ties;
 mod totp;
 mod users;
 

@@ -1,13 +1,12 @@
-//! What a provider has sent by SCIM, and its effect on the users who sign in through it. That
-//! effect is written to `users` in the same transaction, so reading a user needs no join.
+//! Users and groups as a provider has sent them by SCIM.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 use sqlx::{Row, any::AnyRow};
 
-use super::{Columns, Result, Store, StoreError, Subject, Transaction, json, users};
-use crate::model::{Id, Profile, Time};
+use super::{Columns, Result, Store, StoreError, Subject, Transaction, json, ties};
+use crate::model::{Id, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ResourceKind {
@@ -144,15 +143,25 @@ impl Store {
         if !write(&mut transaction, provider, &new, deleted).await? {
             return Ok(Saved::NameTaken);
         }
+        let mut changed = Vec::new();
         let concerned = match new.kind {
-            ResourceKind::User => link_record(&mut transaction, provider, &new).await?,
+            ResourceKind::User if deleted => vec![new.id.to_string()],
+            ResourceKind::User => {
+                changed = ties::link_record(&mut transaction, provider, &new).await?;
+                vec![new.id.to_string()]
+            }
             ResourceKind::Group => write_members(&mut transaction, old.as_ref(), &new).await?,
         };
-        let mut changed = Vec::new();
         for record in concerned {
-            changed.extend(apply(&mut transaction, provider, &record).await?);
+            changed.extend(ties::apply(&mut transaction, provider, &record).await?);
         }
         let subjects: Vec<_> = changed.iter().map(|(id, _)| Subject::User(*id)).collect();
+        if deleted && new.kind == ResourceKind::Group {
+            sqlx::query("DELETE FROM scim_resources WHERE id = $1")
+                .bind(new.id.to_string())
+                .execute(&mut *transaction)
+                .await?;
+        }
         self.commit_change(transaction, &subjects).await?;
         Ok(Saved::Done(new, changed.into_iter().map(|(_, name)| name).collect()))
     }
@@ -172,7 +181,7 @@ async fn write(
             .bind(new.kind.name())
             .bind(new.name.to_lowercase())
     };
-    query("DELETE FROM scim_resources WHERE id <> $1 AND provider = $2 AND kind = $3 AND name_key = $4 AND deleted = 1").execute(&mut **transaction).await?;
+    query("UPDATE scim_resources SET name_key = ' ' || id WHERE id <> $1 AND provider = $2 AND kind = $3 AND name_key = $4 AND deleted = 1").execute(&mut **transaction).await?;
     let rival = query(
         "SELECT id FROM scim_resources WHERE id <> $1 AND provider = $2 AND kind = $3 AND name_key = $4",
     );
@@ -230,101 +239,6 @@ async fn write_members(
             false => before.symmetric_difference(&new.members).cloned().collect(),
         },
     )
-}
-
-/// Ties a SCIM user to whoever signed in: by `externalId`, else by `userName`. The tie outlasts a
-/// change of either, since Entra renames a user as it deactivates them.
-async fn link_record(
-    transaction: &mut Transaction,
-    provider: &str,
-    record: &Resource,
-) -> Result<Vec<String>> {
-    let query = |sql: &'static str| sqlx::query(sql).bind(record.id.to_string()).bind(provider);
-    let by_id = query("UPDATE users SET scim_id = $1 WHERE provider = $2 AND external_id = $3");
-    if by_id.bind(&record.external_id).execute(&mut **transaction).await?.rows_affected() == 0 {
-        let by_name = query(
-            "UPDATE users SET scim_id = $1 WHERE provider = $2 AND (login = $3 OR email = $3) AND NOT EXISTS (
-                 SELECT 1 FROM scim_resources WHERE scim_resources.id = users.scim_id AND deleted = 0)",
-        );
-        by_name.bind(record.name.to_ascii_lowercase()).execute(&mut **transaction).await?;
-    }
-    Ok(vec![record.id.to_string()])
-}
-
-/// The same tie, made from the side of someone who signs in.
-pub(super) async fn link_user(
-    transaction: &mut Transaction,
-    provider: &str,
-    id: Id,
-    profile: &Profile,
-) -> Result<()> {
-    // A record that is tied to another subject by its `externalId` is not this person's.
-    let record: Option<String> = sqlx::query_scalar(
-        "UPDATE users SET scim_id = COALESCE(
-             (SELECT id FROM scim_resources WHERE provider = $2 AND kind = 'User' AND external_id = $3 ORDER BY deleted LIMIT 1),
-             (SELECT id FROM scim_resources WHERE id = users.scim_id),
-             (SELECT id FROM scim_resources AS record WHERE provider = $2 AND kind = 'User' AND name_key IN ($4, $5)
-                  AND NOT EXISTS (SELECT 1 FROM users AS other WHERE other.provider = $2 AND other.external_id = record.external_id)
-              ORDER BY deleted, active LIMIT 1),
-             scim_id)
-         WHERE id = $1 RETURNING scim_id",
-    )
-    .bind(id.to_string())
-    .bind(provider)
-    .bind(&profile.external_id)
-    .bind(&profile.login)
-    .bind(&profile.email)
-    .fetch_one(&mut **transaction)
-    .await?;
-    match record {
-        Some(record) => apply(transaction, provider, &record).await.map(drop),
-        None => Ok(()),
-    }
-}
-
-/// Brings the users who are tied to a SCIM user in line with it. Returns those who changed.
-async fn apply(
-    transaction: &mut Transaction,
-    provider: &str,
-    record: &str,
-) -> Result<Vec<(Id, String)>> {
-    let query = |sql: &'static str| sqlx::query(sql).bind(record).bind(provider);
-    let tied = query(
-        "SELECT users.id, users.name, group_names, scim_groups, deprovisioned, active
-         FROM users JOIN scim_resources ON scim_resources.id = scim_id WHERE scim_id = $1 AND users.provider = $2",
-    );
-    let mut changed = Vec::new();
-    for row in tied.fetch_all(&mut **transaction).await? {
-        // Entra's tokens name a group by what its SCIM client sends as `externalId`.
-        let memberships = query(
-            "SELECT name, external_id FROM scim_members JOIN scim_resources ON id = group_id WHERE member_id = $1 AND provider = $2",
-        );
-        let names = memberships
-            .try_map(|row: AnyRow| Ok([row.try_get(0)?, row.try_get::<Option<String>, _>(1)?]));
-        let names = names.fetch_all(&mut **transaction).await?.into_iter().flatten().flatten();
-        let groups: BTreeSet<_> = names.map(|name| format!("{provider}/{name}")).collect();
-        let (id, active, had) =
-            (row.id("id")?, row.flag("active")?, row.json::<BTreeSet<String>>("scim_groups")?);
-        if groups == had && active != row.flag("deprovisioned")? {
-            continue;
-        }
-        // Leaving a group must count now, even if the last token also listed it.
-        let claimed = &row.json::<BTreeSet<String>>("group_names")? - &(&had - &groups);
-        sqlx::query(
-            "UPDATE users SET scim_groups = $2, group_names = $3, deprovisioned = $4 WHERE id = $1",
-        )
-        .bind(id.to_string())
-        .bind(json(&groups)?)
-        .bind(json(&claimed)?)
-        .bind(i64::from(!active))
-        .execute(&mut **transaction)
-        .await?;
-        if !active {
-            users::end_access(transaction, id).await?;
-        }
-        changed.push((id, row.try_get("name")?));
-    }
-    Ok(changed)
 }
 
 async fn load(

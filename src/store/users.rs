@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use sqlx::{Row, any::AnyRow};
 
 use super::{Columns, Result, Store, Subject, Transaction, json};
-use crate::model::{Id, Secret, User};
+use crate::model::{Id, Secret, Time, User};
 
 pub enum UserChange<'a> {
     Disable,
@@ -105,6 +105,8 @@ impl Store {
             UserChange::Disable | UserChange::Password(_) | UserChange::RefusedByProvider
         ) {
             end_access(&mut transaction, id).await?;
+        } else if matches!(change, UserChange::RemoveTotp) {
+            mark_withdrawal(&mut transaction, id).await?;
         }
         self.commit_change(transaction, &[Subject::User(id)]).await
     }
@@ -116,6 +118,13 @@ pub(super) async fn end_access(transaction: &mut Transaction, id: Id) -> Result<
     {
         sqlx::query(statement).bind(id.to_string()).execute(&mut **transaction).await?;
     }
+    mark_withdrawal(transaction, id).await
+}
+
+pub(super) async fn mark_withdrawal(transaction: &mut Transaction, id: Id) -> Result<()> {
+    let query =
+        sqlx::query("UPDATE users SET withdrawn_at = $2 WHERE id = $1").bind(id.to_string());
+    query.bind(Time::now()).execute(&mut **transaction).await?;
     Ok(())
 }
 
@@ -159,5 +168,6 @@ pub(super) fn user(row: AnyRow) -> sqlx::Result<User> {
         deprovisioned: row.flag("deprovisioned")?,
         has_totp: row.try_get::<Option<String>, _>("totp")?.is_some(),
         created_at: row.try_get("created_at")?,
+        withdrawn_at: row.try_get("withdrawn_at")?,
     })
 }

@@ -179,5 +179,9 @@ async fn an_operator_can_require_it_and_guessing_is_throttled() {
     }
     browser.submit(&page, &[("code", &app.code(30))]).await.is(429);
     gate.run("user reset-totp alice").await;
+    rival
+        .submit(&rival_enrolment, &[("code", &App::scanning(&rival_enrolment).code(0))])
+        .await
+        .is(403);
     past_password(&gate).await.1.says("Set up two-step");
 }

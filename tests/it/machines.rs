@@ -167,11 +167,19 @@ async fn an_id_jag_gives_one_token_within_what_it_names() {
         .await
         .string("access_token");
     assert_eq!(gate.event_of(&gate.call(&token, "plain").await.is(200)).await["user"], "p/u1");
+    let earlier = id_jag(&gate, &provider, json!({ "iat": now() - 2 }));
+    ask(&gate, "agent", JWT_BEARER, &[("assertion", &earlier)]).await.is(200);
     gate.run("user disable p/u1").await;
     gate.call_turns(&token, 401).await;
-    ask(&gate, "agent", JWT_BEARER, &[("assertion", &assertion)])
+    let fresh = || id_jag(&gate, &provider, json!({}));
+    ask(&gate, "agent", JWT_BEARER, &[("assertion", &fresh())])
         .await
         .oauth_error(400, "invalid_grant");
+    gate.run("user enable p/u1").await;
+    ask(&gate, "agent", JWT_BEARER, &[("assertion", &earlier)])
+        .await
+        .oauth_error(400, "invalid_grant");
+    ask(&gate, "agent", JWT_BEARER, &[("assertion", &fresh())]).await.is(200);
 }
 
 #[tokio::test]
@@ -190,6 +198,7 @@ async fn an_id_jag_for_anything_else_is_refused() {
         json!({ "jti": null }),
         json!({ "cnf": { "jkt": "x" } }),
         json!({ "authorization_details": [] }),
+        json!({ "tenant": "another" }),
     ];
     let foreign = [
         id_jag(&gate, &stranger, json!({})),

@@ -143,6 +143,12 @@ async fn someone_who_is_not_allowed_is_told_why_and_whom_to_ask() {
         provider.script().id_token = claims;
         provider.sign_in(&gate, "idp").await.1.is(403).says(why).says("ask it@example.com");
     }
+    // The way back asks the provider for another account.
+    let (browser, refusal) = provider.sign_in(&gate, "idp").await;
+    let back =
+        refusal.text.split("class=\"button\" href=\"").nth(1).unwrap().split('"').next().unwrap();
+    provider.visit(&browser, &browser.open(back).await, "idp").await;
+    assert_eq!(provider.script().asked["prompt"], "login");
     assert_eq!(gate.json("user list").await.len(), 1);
     provider.script().id_token = json!({ "email": "ann@example.com", "email_verified": "true" });
     let tokens = provider.tokens(&gate, "idp").await;

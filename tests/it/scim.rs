@@ -204,7 +204,13 @@ async fn a_user_matched_by_name_stays_out_when_renamed_or_deleted() {
     send(&gate, "DELETE", &path, Value::Null).await.is(204);
     send(&gate, "GET", &path, Value::Null).await.is(404);
     provider.sign_in(&gate, "p").await.1.is(403);
-    create(&gate, "Users", json!({ "userName": "ann@corp.example" })).await;
+    // A newcomer under the same name does not bring her back; her own return does.
+    let (newcomer, _) =
+        create(&gate, "Users", json!({ "userName": "ann@corp.example", "externalId": "new" }))
+            .await;
+    provider.sign_in(&gate, "p").await.1.is(403);
+    send(&gate, "DELETE", &newcomer, Value::Null).await.is(204);
+    create(&gate, "Users", json!({ "userName": "ann@corp.example", "externalId": "ann" })).await;
     provider.sign_in(&gate, "p").await.1.is(200);
 
     // Someone who never signed in is kept out too, and an unverified address matches nobody.
@@ -252,4 +258,40 @@ async fn lists_page_and_bad_requests_change_nothing() {
         assert_eq!(send(&gate, method, path, body).await.is(400).json["scimType"], kind);
     }
     assert!(send(&gate, "GET", &path, Value::Null).await.json.get("title").is_none());
+}
+
+#[tokio::test]
+async fn a_namesake_loses_a_records_groups_to_its_own_subject() {
+    let (gate, provider) = start(
+        "keycloak",
+        "allow = ['*']\n[[rules]]\ntools = ['plain']\nallow = ['group:p/admins']",
+    )
+    .await;
+    let (path, boss) =
+        create(&gate, "Users", json!({ "userName": "boss", "externalId": "real" })).await;
+    let (group, _) = create(
+        &gate,
+        "Groups",
+        json!({ "displayName": "admins", "members": [{ "value": boss }, { "value": "x" }] }),
+    )
+    .await;
+    patch(&gate, &group, json!([{ "op": "remove", "path": "members", "value": { "value": "x" } }]))
+        .await;
+    let sign_in = async |subject| {
+        provider.script().id_token = json!({ "sub": subject, "preferred_username": "boss" });
+        provider.tokens(&gate, "p").await.access
+    };
+    let early = sign_in("early").await;
+    assert!(may_call(&gate, &early).await);
+    let (real, late) = (sign_in("real").await, sign_in("late").await);
+    assert_eq!(
+        [may_call(&gate, &early).await, may_call(&gate, &real).await, may_call(&gate, &late).await],
+        [false, true, false]
+    );
+
+    // Okta's PUT has no externalId, and a second record for the subject must not outvote it.
+    create(&gate, "Users", json!({ "userName": "twin", "externalId": "real" })).await;
+    send(&gate, "PUT", &path, json!({ "userName": "renamed", "active": false })).await.is(200);
+    provider.script().id_token = json!({ "sub": "real" });
+    provider.sign_in(&gate, "p").await.1.is(403);
 }

@@ -21,7 +21,8 @@ pub fn profile(provider: &Provider, mut claims: Claims) -> Result<Profile, Provi
     let subject =
         text("sub").ok_or_else(|| ProviderError::Invalid("it names no subject".into()))?.to_owned();
     let tenant = preset.tenant_claim.and_then(text).map(str::to_ascii_lowercase);
-    if !provider.tenants.is_empty()
+    if preset.tenant_claim.is_some()
+        && !provider.tenants.is_empty()
         && !tenant.as_ref().is_some_and(|tenant| provider.tenants.contains(tenant))
     {
         return Err(ProviderError::Refused(

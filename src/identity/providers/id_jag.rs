@@ -28,6 +28,7 @@ struct Grant {
     client_id: String,
     resource: Option<Resources>,
     scope: Option<String>,
+    tenant: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -66,10 +67,10 @@ impl Providers {
         {
             return Err(invalid("the assertion's typ is not oauth-id-jag+jwt"));
         }
-        let grant = Grant::deserialize(serde_json::json!(claims))
-            .ok()
-            .filter(|_| claims.contains_key("iat"));
-        let grant = grant.ok_or_else(|| invalid("a claim is missing or of the wrong type"))?;
+        let grant = Grant::deserialize(serde_json::json!(claims)).ok();
+        let (issued_at, grant) = grant
+            .and_then(|grant| Some((grant.assertion.issued_at()?, grant)))
+            .ok_or_else(|| invalid("a claim is missing or of the wrong type"))?;
         grant.assertion.check_times(now, LONGEST_LIFETIME)?;
         if grant.assertion.audience() != self.config.site.issuer() || grant.client_id != client_id {
             return Err(invalid("the assertion is for another server or another client"));
@@ -78,8 +79,18 @@ impl Providers {
         if claims.contains_key("cnf") || claims.contains_key("authorization_details") {
             return Err(invalid("cnf and authorization_details are not supported"));
         }
+        // Subjects are unique only within a tenant.
+        let is_ours = |tenant: &String| {
+            provider.config.tenants.contains(&tenant.to_ascii_lowercase())
+                || issuer.split('/').any(|part| part == tenant)
+        };
+        if !grant.tenant.iter().all(is_ours) {
+            return Err(invalid("the assertion's tenant is not in the provider's `tenants`"));
+        }
+        // `iat` counts whole seconds, and may stand for the last moment of one.
+        let said_at = now.min(issued_at + Duration::from_millis(999));
         Ok(Asserted {
-            user: self.asserted_user(&provider.config, claims, now).await?,
+            user: self.asserted_user(&provider.config, claims, said_at).await?,
             resources: match grant.resource {
                 Some(Resources::One(resource)) => vec![resource],
                 Some(Resources::Several(resources)) => resources,
@@ -95,14 +106,17 @@ impl Providers {
         &self,
         provider: &crate::config::Provider,
         claims: Claims,
-        now: Time,
+        said_at: Time,
     ) -> Result<User, ProviderError> {
         let has_groups = claims::has_groups(provider, &claims);
         let mut profile = claims::profile(provider, claims)?;
         let name = format!("{}/{}", provider.name, profile.subject);
-        let known =
-            self.store.user_vouched_since(&name, now - self.config.tokens.max_age.get()).await?;
+        let known = self
+            .store
+            .user_vouched_since(&name, said_at - self.config.tokens.max_age.get())
+            .await?;
         match known {
+            Some(user) if said_at < user.withdrawn_at => return Err(super::outdated()),
             Some(user) if !has_groups => return self.welcome(provider, user),
             Some(user) => {
                 (profile.email, profile.login) =
@@ -111,6 +125,6 @@ impl Providers {
             }
             None => profile.groups_unknown |= !has_groups && !provider.groups_claim.is_empty(),
         }
-        self.admit(provider, &profile, None, now).await
+        self.admit(provider, &profile, None, said_at).await
     }
 }

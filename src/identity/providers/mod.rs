@@ -8,7 +8,7 @@ mod oidc;
 mod recheck;
 mod token_endpoint;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use oauth2::{CsrfToken, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl};
 use serde::{Deserialize, Serialize};
@@ -110,16 +110,26 @@ impl Provider {
     }
 
     /// Where to send the browser, and what to keep until it is back.
-    pub async fn begin(&self) -> Result<(url::Url, Login), ProviderError> {
+    pub async fn begin(&self, switches_account: bool) -> Result<(url::Url, Login), ProviderError> {
         let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
         let [state, nonce] = [(); 2].map(|()| Secret::generate("").expose().to_owned());
         let login = Login { state, nonce, verifier: verifier.into_secret() };
         let state = CsrfToken::new(login.state.clone());
-        let mut url = match self.is_github() {
-            true => self.github_authorize_url(state, challenge)?,
+        let (mut url, needs_consent) = match self.is_github() {
+            true => (self.github_authorize_url(state, challenge)?, false),
             false => self.oidc_authorize_url(state, &login.nonce, challenge).await?,
         };
-        url.query_pairs_mut().extend_pairs(&self.config.params);
+        let mut params = self.config.params.clone();
+        let usual_prompt = params.remove("prompt").or(needs_consent.then(|| "consent".into()));
+        let prompts: BTreeSet<_> = usual_prompt
+            .as_deref()
+            .into_iter()
+            .chain(switches_account.then_some(self.config.preset.switch_prompt))
+            .collect();
+        params.extend(
+            (!prompts.is_empty()).then(|| ("prompt".into(), Vec::from_iter(prompts).join(" "))),
+        );
+        url.query_pairs_mut().extend_pairs(params);
         Ok((url, login))
     }
 
@@ -203,13 +213,18 @@ impl Providers {
         provider: &config::Provider,
         profile: &Profile,
         recheck: Option<(String, Time)>,
-        now: Time,
+        said_at: Time,
     ) -> Result<User, ProviderError> {
-        let vouching =
-            Vouching { provider: &provider.name, issuer: &provider.issuer, profile, recheck, now };
+        let vouching = Vouching {
+            provider: &provider.name,
+            issuer: &provider.issuer,
+            profile,
+            recheck,
+            said_at,
+        };
         let user =
             self.store.save_profile(vouching, |user| self.config.lets_in(user).is_ok()).await?;
-        self.welcome(provider, user)
+        self.welcome(provider, user.ok_or_else(outdated)?)
     }
 
     fn welcome(&self, provider: &config::Provider, user: User) -> Result<User, ProviderError> {
@@ -231,4 +246,8 @@ impl Providers {
     fn seal(&self, user_name: &str, renewal: &Renewal) -> String {
         self.keys.seal_value(Purpose::ProviderToken, user_name.as_bytes(), Time(i64::MAX), renewal)
     }
+}
+
+fn outdated() -> ProviderError {
+    ProviderError::Invalid("the user's access has changed since the provider said this".into())
 }

@@ -99,12 +99,13 @@ impl Provider {
         }))
     }
 
+    /// The URL, and whether it needs `prompt=consent`.
     pub(super) async fn oidc_authorize_url(
         &self,
         state: CsrfToken,
         nonce: &str,
         challenge: PkceCodeChallenge,
-    ) -> Result<url::Url, ProviderError> {
+    ) -> Result<(url::Url, bool), ProviderError> {
         let (config, metadata) = (&self.config, self.discovered().await?.metadata.clone());
         // An unknown provider may reject `offline_access`, or grant it only with a prompt (§11).
         let is_unknown = config.kind == ProviderKind::Oidc && !config.has_own_scopes;
@@ -115,9 +116,8 @@ impl Provider {
             *scope != "openid" && !(is_unknown && *scope == "offline_access" && !lists(scope))
         });
         let scopes: Vec<_> = scopes.map(|scope| Scope::new(scope.clone())).collect();
-        let needs_prompt = config.kind == ProviderKind::Oidc
-            && !config.params.contains_key("prompt")
-            && scopes.iter().any(|s| **s == "offline_access");
+        let needs_prompt =
+            config.kind == ProviderKind::Oidc && scopes.iter().any(|s| **s == "offline_access");
 
         let client = CoreClient::from_provider_metadata(
             metadata,
@@ -129,9 +129,7 @@ impl Provider {
         let request =
             client.authorize_url(CoreAuthenticationFlow::AuthorizationCode, || state, || nonce);
         let request = request.add_scopes(scopes).set_pkce_challenge(challenge);
-        Ok(if needs_prompt { request.add_extra_param("prompt", "consent") } else { request }
-            .url()
-            .0)
+        Ok((request.url().0, needs_prompt))
     }
 
     /// Checks a JWT's signature against the provider's present keys.

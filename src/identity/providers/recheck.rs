@@ -139,14 +139,20 @@ impl Providers {
                 let is_informative = claims.len() > 1
                     && (claims::has_groups(&provider.config, &claims)
                         || !renewal.groups_in_id_token);
+                if !is_informative && renewal.groups_in_id_token {
+                    tracing::warn!(
+                        user = user.name,
+                        "recheck: neither an ID token nor UserInfo has groups, so they stay as they were"
+                    );
+                }
                 is_informative.then(|| claims::profile(&provider.config, claims)).transpose()?
             }
         };
         if profile.as_ref().is_some_and(|profile| profile.subject != subject) {
             return Err(ProviderError::Refused("the token now stands for another subject".into()));
         }
-        self.store.replace_provider_token(user.id, sealed, sealed, next).await?;
-        match profile {
+        let is_current = self.store.replace_provider_token(user.id, sealed, sealed, next).await?;
+        match profile.filter(|_| is_current) {
             Some(profile) => self.admit(&provider.config, &profile, None, now).await.map(Some),
             None => Ok(None),
         }
