@@ -120,8 +120,14 @@ pub struct Follower<'a> {
 impl Follower<'_> {
     /// The next events, or `None` at the present end of the trail.
     pub async fn next(&mut self, store: &Store) -> Result<Option<Vec<Event<'static>>>, StoreError> {
+        let latest = store.latest_audit_block().await?;
+        self.search.before = latest + 1;
         let blocks = store.audit_blocks(&self.search).await?;
-        let Some(last) = blocks.last() else { return Ok(None) };
+        let Some(last) = blocks.last() else {
+            // What did not fit need not be searched again.
+            self.search.after = self.search.after.max(latest);
+            return Ok(None);
+        };
         self.search.after = last.id;
         let mut events: Vec<_> =
             blocks.iter().flat_map(|block| self.query.matching(block)).collect();

@@ -10,7 +10,7 @@ use super::{
     usage_error,
 };
 use crate::{
-    model::{Event, Grant, Id, Time, text},
+    model::{Event, Grant, Id, Principal, Time, text},
     store::GrantFilter,
 };
 
@@ -37,7 +37,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Which {
-    /// Only this user's, by name or email address
+    /// Only this user's, by name or email address, or client:ID for a machine's
     #[arg(long)]
     user: Option<String>,
     /// Only this client's, by id
@@ -117,9 +117,11 @@ async fn revoke(admin: &Admin, id: Option<Id>, which: &Which) -> anyhow::Result<
 
 impl Which {
     async fn find(&self, admin: &Admin) -> anyhow::Result<Vec<Listed>> {
+        let machine =
+            self.user.as_deref().and_then(|who| who.strip_prefix(Principal::MACHINE_PREFIX));
         let user_id = match &self.user {
-            Some(who) => Some(admin.user(who).await?.id),
-            None => None,
+            Some(who) if machine.is_none() => Some(admin.user(who).await?.id),
+            _ => None,
         };
         let filter = GrantFilter {
             user_id,
@@ -127,6 +129,12 @@ impl Which {
             server: self.server.as_deref(),
         };
         let grants = admin.store.live_grants(&filter, Time::now()).await?;
-        Ok(grants.into_iter().map(|(grant, user)| Listed { grant, user }).collect())
+        let is_meant =
+            |(_, label): &(Grant, String)| machine.is_none() || Some(label) == self.user.as_ref();
+        Ok(grants
+            .into_iter()
+            .filter(is_meant)
+            .map(|(grant, user)| Listed { grant, user })
+            .collect())
     }
 }

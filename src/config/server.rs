@@ -27,7 +27,7 @@ pub struct ServerFile {
     path: Option<String>,
     /// What the consent page calls it. Default: its name.
     title: Option<String>,
-    /// Who may use it. Default: everyone who can sign in.
+    /// Who may use it. Default: everyone who can sign in, and the machines whose `servers` allow it.
     allow: Option<Vec<Text<Who>>>,
     /// The ids of the client applications that may use it; a `*` stands for a path segment or, at
     /// the end, for the rest. Default: all.

@@ -70,13 +70,15 @@ impl Identity {
         self.wrong_codes.take(user.id).map_err(SignInError::Throttled)?;
         let sealed = self.store.sealed_totp(user.id).await?;
         let secret = sealed
+            .as_ref()
             .and_then(|sealed| self.keys.open(Purpose::TotpSecret, &user.id.0, sealed.as_bytes()));
-        let is_right = match secret.as_ref().map(|secret| step_of(secret, code, now)) {
-            Some(Some(step)) => self.store.use_totp_step(user.id, step).await?,
-            Some(None) => {
-                self.store.use_recovery_code(user.id, &recovery_digest(user, code)).await?
+        let is_right = match secret.and_then(|secret| step_of(&secret, code, now)) {
+            Some(step) => self.store.use_totp_step(user.id, step).await?,
+            // Recovery codes need no key, so they still work if the one that sealed the secret is gone.
+            None => {
+                sealed.is_some()
+                    && self.store.use_recovery_code(user.id, &recovery_digest(user, code)).await?
             }
-            None => false,
         };
         if !is_right {
             return Err(SignInError::WrongCode);

@@ -39,6 +39,8 @@ pub struct Server {
 
 impl Server {
     pub async fn open(mut config: Config) -> anyhow::Result<Self> {
+        #[cfg(target_os = "linux")]
+        raise_open_files_limit();
         let tls = tls_config(&config)?;
         let listener = listen(&config)
             .with_context(|| format!("cannot listen on {}; try --listen", config.listen))?;
@@ -95,6 +97,16 @@ impl Server {
         app.quotas.release_idle(Time(i64::MAX)).await?;
         app.store.close().await;
         written
+    }
+}
+
+/// The usual soft limit of 1024 would allow some 500 streams, each with its two connections.
+#[cfg(target_os = "linux")]
+fn raise_open_files_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
     }
 }
 

@@ -185,3 +185,27 @@ async fn an_operator_can_require_it_and_guessing_is_throttled() {
         .is(403);
     past_password(&gate).await.1.says("Set up two-step");
 }
+
+#[tokio::test]
+async fn a_new_key_keeps_what_the_old_one_sealed_and_recovery_codes_outlast_both() {
+    let mut gate = Gate::start("").await;
+    let tokens = gate.tokens("alice").await;
+    let browser = Browser::signed_in(&gate, "alice").await;
+    let enrolment = browser.form_to(&browser.open("/account").await, "/totp", &[]).got().await;
+    let codes = recovery_codes(
+        &browser.submit(&enrolment, &[("code", &App::scanning(&enrolment).code(0))]).await,
+    );
+
+    let database = gate.read("database");
+    let (url, old) = match database.split_once("\nsecret_keys = [") {
+        Some((url, keys)) => (url, keys.trim_end_matches(']')),
+        None => ("", "{ file = 'mcpgate-data/key' }"),
+    };
+    for (older, status) in [(old, 200), ("", 401)] {
+        gate.write("database", format!("{url}\nsecret_keys = ['{}', {older}]", "n".repeat(32)));
+        gate.restart_with("", "").await;
+        gate.call(&tokens.access, "plain").await.is(status);
+    }
+    let (browser, page) = past_password(&gate).await;
+    browser.submit(&page, &[("code", &codes[0])]).await.is(303);
+}

@@ -58,7 +58,7 @@ async fn a_machine_reuses_one_grant_until_it_is_revoked_or_its_secret_changes() 
     gate.restart_with("", &machine(SECRET)).await;
     token(&gate).await;
     assert_eq!(gate.json("grant list").await.len(), 1);
-    gate.run("grant revoke --client ci").await;
+    gate.run("grant revoke --user client:ci").await;
     gate.call_turns(&first, 401).await;
     let second = token(&gate).await;
     gate.call(&second, "plain").await.result();

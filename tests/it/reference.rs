@@ -57,7 +57,14 @@ fn type_name(root: &Value, property: &Value) -> String {
         (Some("array"), _) => format!("list of {}", type_name(root, &schema["items"])),
         (Some("object"), _) => "table".into(),
         (Some(plain), _) => plain.into(),
-        (None, _) => "secret".into(),
+        (None, _) if schema["anyOf"][1]["type"] == "object" => "secret".into(),
+        (None, _) => schema["anyOf"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|one| type_name(root, one))
+            .collect::<Vec<_>>()
+            .join(" or "),
     }
 }
 

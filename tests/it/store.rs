@@ -150,15 +150,33 @@ async fn a_trail_that_is_behind_makes_callers_wait_and_drops_nothing() {
     );
 }
 
+async fn connect_beside(gate: &Gate) -> sqlx::AnyConnection {
+    let url = gate.read("database").split('\'').nth(1).map(str::to_owned);
+    let url = url.unwrap_or(format!("sqlite://{}", gate.path("mcpgate-data/mcpgate.db").display()));
+    sqlx::any::install_default_drivers();
+    sqlx::AnyConnection::connect(&url).await.unwrap()
+}
+
+#[tokio::test]
+async fn after_long_without_news_of_revocations_even_warm_grants_stop() {
+    let gate = Gate::start("").await;
+    let (token, mut database) = (gate.tokens("alice").await.access, connect_beside(&gate).await);
+    let listener = gate.get("/a/mcp").bearer_auth(&token).send().await.unwrap();
+    sqlx::query("ALTER TABLE change_counter RENAME TO away").execute(&mut database).await.unwrap();
+    gate.call(&token, "plain").await.result();
+    tokio::time::timeout(Duration::from_secs(90), listener.text()).await.unwrap().unwrap();
+    gate.call(&token, "plain").await.rpc_error(503, -31503);
+    gate.get("/readyz").got().await.is(503);
+    sqlx::query("ALTER TABLE away RENAME TO change_counter").execute(&mut database).await.unwrap();
+    gate.call_turns(&token, 200).await;
+}
+
 #[tokio::test]
 async fn without_its_store_the_gateway_says_so_and_signs_nobody_out() {
     let gate = Gate::start("").await;
     let (warm, cold) = (gate.tokens("alice").await, gate.tokens("alice").await);
     gate.call(&warm.access, "plain").await.result();
-    let url = gate.read("database").split('\'').nth(1).map(str::to_owned);
-    let url = url.unwrap_or(format!("sqlite://{}", gate.path("mcpgate-data/mcpgate.db").display()));
-    sqlx::any::install_default_drivers();
-    let mut database = sqlx::AnyConnection::connect(&url).await.unwrap();
+    let mut database = connect_beside(&gate).await;
 
     sqlx::query("ALTER TABLE grants RENAME TO away").execute(&mut database).await.unwrap();
     gate.server.take_seen();
