@@ -11,7 +11,7 @@ use crate::{
     config::{Config, Server},
     identity::{Identity, Provider, Providers},
     keys::{self, Keys},
-    limits::{Meter, Meters, Quotas},
+    limits::{Meter, Meters, Quotas, Slots},
     outbound::Outbound,
     policy::Policy,
     store::Store,
@@ -39,6 +39,8 @@ pub struct Route {
     /// One for each of the policy's limits, in their order.
     pub meters: Vec<Arc<Meter>>,
     pub backend: Backend,
+    /// The JSON-RPC ids that are waiting for an answer in each session.
+    pub ids_in_flight: Slots,
 }
 
 /// The part of an [`App`] that needs no store. Building it reads every secret and file that the
@@ -61,6 +63,7 @@ impl Prepared {
             routes.push(Arc::new(Route {
                 meters: policy.limits().iter().map(|limit| meters.meter(limit)).collect(),
                 backend: Backend::new(config, server)?,
+                ids_in_flight: Slots::default(),
                 server: server.clone(),
                 policy,
             }));

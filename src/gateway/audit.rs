@@ -8,7 +8,7 @@ use actix_web::{HttpRequest, http::header::HeaderValue};
 use super::{Gateway, parse::Parsed};
 use crate::{
     access::Caller,
-    limits::Receipt,
+    limits::{Receipt, Slot},
     mcp::Method,
     model::{Event, Id, Kind, Outcome, RequestId, TargetKind, Time, text},
     policy::Verb,
@@ -29,6 +29,9 @@ pub struct Exchange {
     pub grant: Option<Id>,
     /// The JSON-RPC id of a request, as JSON.
     pub rpc_id: Option<String>,
+    /// What the server knows it by, if that is not the same.
+    pub stand_in_id: Option<String>,
+    pub id_in_flight: Option<Slot>,
     pub method: Option<Cow<'static, str>>,
     pub target: Option<(TargetKind, String)>,
     /// Whether it opens a stream for notifications, rather than waiting for a result.
@@ -54,6 +57,8 @@ impl Exchange {
             caller: None,
             grant: None,
             rpc_id: None,
+            stand_in_id: None,
+            id_in_flight: None,
             method: None,
             target: None,
             is_listening: false,

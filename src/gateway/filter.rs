@@ -87,17 +87,38 @@ pub async fn message(
             if answer.is_error { "the server answered with an error" } else { "the tool failed" },
         );
     }
-    let Some(result) = answer.result else { return Ok(Filtered::Unchanged) };
-    exchange.outcome.get_or_insert(Outcome::Ok);
-
     let mut splices = Splices::default();
+    if let (Some(id), Some(stand_in), Some(original)) =
+        (&answer.id, &exchange.stand_in_id, &exchange.rpc_id)
+        && bytes[id.clone()] == *stand_in.as_bytes()
+    {
+        splices.replace(id.clone(), original);
+    }
+    if let Some(result) = answer.result {
+        exchange.outcome.get_or_insert(Outcome::Ok);
+        filter_result(gateway, caller, (&answer, result), exchange, &mut splices).await?;
+    }
+    Ok(if splices.is_empty() {
+        Filtered::Unchanged
+    } else {
+        Filtered::Edited(splices.apply(bytes))
+    })
+}
+
+/// `result` is where the answer's result opens.
+async fn filter_result(
+    gateway: &Gateway,
+    caller: &Caller,
+    (answer, result): (&Answer<'_>, usize),
+    exchange: &Exchange,
+    splices: &mut Splices,
+) -> Result<(), StoreError> {
+    let (route, restricts) = (&gateway.route, gateway.route.policy.restricts());
     for list in &answer.lists {
-        Box::pin(filter_list(gateway, caller, list, &mut splices)).await?;
+        Box::pin(filter_list(gateway, caller, list, splices)).await?;
     }
     match &answer.cache_scope {
-        Some(scope) if restricts && bytes[scope.clone()] != *PRIVATE.as_bytes() => {
-            splices.replace(scope.clone(), PRIVATE)
-        }
+        Some(scope) if restricts => splices.replace(scope.clone(), PRIVATE),
         None if restricts && answer.is_stateless && !answer.lists.is_empty() => {
             splices.add_member(result, "cacheScope", PRIVATE)
         }
@@ -126,11 +147,7 @@ pub async fn message(
         ))
         .await?;
     }
-    Ok(if splices.is_empty() {
-        Filtered::Unchanged
-    } else {
-        Filtered::Edited(splices.apply(bytes))
-    })
+    Ok(())
 }
 
 async fn filter_list(

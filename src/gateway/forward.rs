@@ -11,7 +11,7 @@ use super::{Exchange, Gateway, Refusal, authorize::Authorized, limit::Permit};
 use crate::{
     access::Caller,
     backend::{BackendError, Reply},
-    mcp::headers,
+    mcp::{headers, json::Splices},
 };
 
 /// Most calls are answered sooner, and so never touch what all workers share to hear of revocations.
@@ -26,12 +26,7 @@ pub async fn forward(
     let request = permit.into_request();
     let method = Method::from_bytes(request.parsed.head.method.as_str().as_bytes())
         .map_err(|_| Refusal::WrongHttpMethod)?;
-    let body = match &request.request_state {
-        Some(state) => {
-            Bytes::from(request.parsed.message.with_request_state(state.server_state.as_deref()))
-        }
-        None => request.parsed.body.clone(),
-    };
+    let body = outgoing_body(gateway, &request, exchange);
     let timeout = gateway.route.server.timeout;
     let mut reply = tokio::select! {
         biased;
@@ -59,6 +54,26 @@ pub async fn forward(
         })?;
     }
     Ok(reply)
+}
+
+/// The client's own bytes, unless the server must see another `requestState` or id.
+fn outgoing_body(gateway: &Gateway, request: &Authorized<'_>, exchange: &mut Exchange) -> Bytes {
+    let (parsed, mut splices) = (request.parsed, Splices::default());
+    if let Some(state) = &request.request_state {
+        parsed.message.replace_request_state(&mut splices, state.server_state.as_deref());
+    }
+    // Some clients give concurrent calls one id, and a server with sessions then swaps their answers.
+    if let (Some(session), Some(id)) = (&request.session, &exchange.rpc_id) {
+        let key = [&*String::from_utf8_lossy(session), id].join("\n");
+        exchange.id_in_flight = gateway.route.ids_in_flight.take(&key, 1).map(|(slot, _)| slot);
+        if exchange.id_in_flight.is_none() {
+            parsed.message.replace_id(
+                &mut splices,
+                exchange.stand_in_id.insert(format!(r#""{}""#, exchange.id)),
+            );
+        }
+    }
+    if splices.is_empty() { parsed.body.clone() } else { splices.apply(parsed.body).into() }
 }
 
 fn outgoing_headers(request: &Authorized<'_>) -> HeaderMap {

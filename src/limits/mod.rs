@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use concurrent::{Slot, Slots};
+pub use concurrent::{Slot, Slots};
 pub use quota::Quotas;
 use quota::{Kept, Spent, period_end};
 pub use rate::Rate;

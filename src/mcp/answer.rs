@@ -10,6 +10,7 @@ use crate::model::TargetKind;
 
 #[derive(Debug, Default)]
 pub struct Answer<'a> {
+    pub id: Option<Range<usize>>,
     /// Present in a notification or a request of the server.
     pub method: Option<Cow<'a, str>>,
     /// `params.uri` of a notification.
@@ -70,6 +71,7 @@ impl<'a> Answer<'a> {
         cursor.object(|key, cursor| {
             match (&*key, cursor.peek()) {
                 ("result", Some(b'{')) => answer.read_result(cursor)?,
+                ("id", _) => answer.id = Some(cursor.skip()?),
                 ("method", _) => answer.method = cursor.text_or_skip()?,
                 ("params", Some(b'{')) => answer.uri = text_member(cursor, "uri")?,
                 (key, first) => {

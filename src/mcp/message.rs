@@ -62,13 +62,6 @@ pub struct Span<'a> {
     pub range: Range<usize>,
 }
 
-impl<'a> Span<'a> {
-    pub(super) fn read(cursor: &mut Cursor<'a>) -> Result<Option<Self>, Unexpected> {
-        let start = cursor.start();
-        Ok(cursor.text_or_skip()?.map(|text| Self { text, range: start..cursor.end() }))
-    }
-}
-
 #[derive(Debug, Default)]
 pub struct Message<'a> {
     body: &'a str,
@@ -88,6 +81,7 @@ pub struct Message<'a> {
     reference: Option<(TargetKind, Cow<'a, str>)>,
     subscribed_uris: Vec<Cow<'a, str>>,
     subscribed_tasks: Vec<Cow<'a, str>>,
+    id_range: Range<usize>,
     /// The `requestState` member together with the comma before it, if it has one.
     request_state_member: Range<usize>,
 }
@@ -105,7 +99,10 @@ impl<'a> Message<'a> {
         strict_object(&mut cursor, ENVELOPE_KEYS, |key, cursor| {
             match key {
                 "jsonrpc" => is_json_rpc = cursor.text()? == "2.0",
-                "id" => message.id = Some(&body[cursor.skip()?]),
+                "id" => {
+                    message.id_range = cursor.skip()?;
+                    message.id = Some(&body[message.id_range.clone()]);
+                }
                 "method" => message.method = Some(cursor.text()?),
                 "params" => message.read_params(cursor)?,
                 _ => {
@@ -170,17 +167,20 @@ impl<'a> Message<'a> {
         single.into_iter().chain(self.subscribed_tasks.iter().map(|id| &**id))
     }
 
-    /// The body with another `requestState`, or with none.
-    pub fn with_request_state(&self, state: Option<&str>) -> Vec<u8> {
-        let mut splices = Splices::default();
+    /// Gives the body another `requestState`, or none.
+    pub fn replace_request_state(&self, splices: &mut Splices, state: Option<&str>) {
         match (&self.request_state, state) {
             (Some(old), Some(new)) => {
-                splices.replace(old.range.clone(), serde_json::Value::from(new).to_string());
+                splices.replace(old.range.clone(), serde_json::Value::from(new).to_string())
             }
             (Some(_), None) => splices.replace(self.request_state_member.clone(), ""),
             (None, _) => {}
         }
-        splices.apply(self.body.as_bytes())
+    }
+
+    /// Gives the body another id, as JSON.
+    pub fn replace_id(&self, splices: &mut Splices, id: &str) {
+        splices.replace(self.id_range.clone(), id);
     }
 
     fn read_params(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Malformed> {
@@ -196,7 +196,8 @@ impl<'a> Message<'a> {
                 "ref" if cursor.peek() == Some(b'{') => self.read_reference(cursor)?,
                 "notifications" => self.read_subscriptions(cursor)?,
                 "requestState" if cursor.peek() != Some(b'n') => {
-                    self.request_state = Some(Span::read(cursor)?.ok_or(Unexpected)?);
+                    let (start, text) = (cursor.start(), cursor.text()?);
+                    self.request_state = Some(Span { text, range: start..cursor.end() });
                     // As the first member it takes the comma after it instead.
                     let comma = previous_end == opening && cursor.peek() == Some(b',');
                     self.request_state_member = previous_end..cursor.end() + usize::from(comma);

@@ -81,7 +81,9 @@ proptest! {
         let without = message.clone();
         message["params"]["requestState"] = "sealed".into();
         let text = spell(&message, pretty);
-        let edited = Message::parse(text.as_bytes()).unwrap().with_request_state(None);
+        let mut splices = Splices::default();
+        Message::parse(text.as_bytes()).unwrap().replace_request_state(&mut splices, None);
+        let edited = splices.apply(text.as_bytes());
         prop_assert_eq!(serde_json::from_slice::<Value>(&edited).unwrap(), without);
     }
 

@@ -114,3 +114,26 @@ async fn a_request_state_resumes_only_its_owners_call() {
     resume(&alice, "ask", state).await.result();
     assert_eq!(gate.server.last_seen().json["params"]["requestState"], "inner \"state\"");
 }
+
+#[tokio::test]
+async fn an_id_that_is_in_flight_in_a_session_is_replaced_and_restored() {
+    let gate = Gate::start("").await;
+    gate.server.answers(|seen| Answer::mcp(seen).header("mcp-session-id", "inner"));
+    let token = gate.tokens("alice").await.access;
+    let session =
+        gate.rpc(&token, "initialize", json!({})).await.header("mcp-session-id").to_owned();
+    let call = |tool| {
+        gate.mcp(&token)
+            .header("mcp-session-id", &session)
+            .json(&message("tools/call", json!({ "name": tool })))
+    };
+    let first = call("stream").send().await.unwrap();
+    assert_eq!(gate.server.last_seen().json["id"], 7);
+    assert_eq!(call("plain").got().await.json["id"], 7);
+    assert!(gate.server.last_seen().json["id"].is_string());
+
+    drop(gate.server.stream().await);
+    soon(first.text()).await.unwrap();
+    call("plain").got().await.result();
+    assert_eq!(gate.server.last_seen().json["id"], 7);
+}
