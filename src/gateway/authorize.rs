@@ -118,10 +118,7 @@ impl Hearing<'_> {
         }
         if let Some(denial) = verdict.denial {
             exchange.target = call.target.map(|target| (target.kind, target.name.to_owned()));
-            let hidden = call
-                .target
-                .filter(|_| denial.is_hidden)
-                .map(|target| (target.kind, target.name.to_owned()));
+            let hidden = exchange.target.clone().filter(|_| denial.is_hidden);
             return Err(match denial.finding {
                 Finding::Ambiguous(malformed) if hidden.is_none() => Refusal::Malformed(malformed),
                 finding => Refusal::Denied { rule: denial.rule.clone(), finding, hidden },

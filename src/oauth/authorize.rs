@@ -93,7 +93,7 @@ async fn authorize(visit: &Visit, event: &mut Event<'_>) -> Result<HttpResponse,
     if query.len() > MAX_QUERY {
         return Err(Problem::bad_request("an authorization request is at most 8 KiB long"));
     }
-    let params = Params::parse(query.as_bytes());
+    let params = visit.query();
     let client = find_client(visit, params.get("client_id")?.unwrap_or_default(), event).await?;
     let redirect = VerifiedRedirect::verify(&client, &params)?;
     let browser = Browser::of(visit);

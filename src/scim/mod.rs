@@ -81,12 +81,7 @@ async fn authenticate(visit: &Visit, payload: web::Payload) -> Result<Request<'_
         .await?;
         body = serde_json::from_slice(&bytes).unwrap_or_default();
     }
-    Ok(Request {
-        visit,
-        provider: &provider.config.name,
-        query: Params::parse(visit.request.query_string().as_bytes()),
-        body,
-    })
+    Ok(Request { visit, provider: &provider.config.name, query: visit.query(), body })
 }
 
 async fn dispatch(request: &Request<'_>, event: &mut Event<'_>) -> Result<HttpResponse, ScimError> {

@@ -13,7 +13,7 @@ use crate::{
     identity::SignInError,
     model::{Event, Kind, Outcome, text},
     pages::{self, Browser, Errand, Problem},
-    web::{Params, SmallBody, Visit},
+    web::{SmallBody, Visit},
 };
 
 #[derive(Template)]
@@ -37,8 +37,7 @@ pub async fn show(visit: Visit) -> HttpResponse {
         return pages::redirect(&site.url(&format!("/signin?{}", visit.request.query_string())));
     }
     let result = async {
-        let (browser, params) =
-            (Browser::of(&visit), Params::parse(visit.request.query_string().as_bytes()));
+        let (browser, params) = (Browser::of(&visit), visit.query());
         let page = page(&visit, &browser, params.get("errand")?.unwrap_or_default()).await?;
         Ok(browser.show(StatusCode::OK, &page))
     };

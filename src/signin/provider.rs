@@ -11,7 +11,7 @@ use crate::{
     limits::network_of,
     model::{Event, Kind, text},
     pages::{self, Browser, Errand, Problem},
-    web::{Guards, Params, SmallBody, Visit},
+    web::{Guards, SmallBody, Visit},
 };
 
 const LIFETIME: Duration = Duration::from_mins(10);
@@ -57,7 +57,7 @@ pub async fn callback(visit: Visit) -> HttpResponse {
 
 async fn finish(visit: &Visit, event: &mut Event<'_>) -> Result<HttpResponse, Box<Problem>> {
     let (app, browser, provider) = (&visit.app, Browser::of(visit), named(visit, event)?);
-    let params = Params::parse(visit.request.query_string().as_bytes());
+    let params = visit.query();
     let sealed =
         app.store.take_login(&browser.key_for(params.get("state")?.unwrap_or_default())).await?;
     let opened = sealed.and_then(|sealed| {

@@ -7,7 +7,7 @@ use crate::{
     identity::MIN_PASSWORD_LENGTH,
     model::{Event, Kind, Outcome, Secret, User},
     pages::{self, Browser, Errand, Form, Problem},
-    web::{Params, SmallBody, Visit},
+    web::{SmallBody, Visit},
 };
 
 #[derive(Template)]
@@ -22,8 +22,7 @@ struct SetupPage<'a> {
 
 pub async fn show(visit: Visit) -> HttpResponse {
     let result = async {
-        let (browser, params) =
-            (Browser::of(&visit), Params::parse(visit.request.query_string().as_bytes()));
+        let (browser, params) = (Browser::of(&visit), visit.query());
         let page = page(&visit, &browser, params.get("token")?.unwrap_or_default()).await?;
         Ok(browser.show(StatusCode::OK, &page))
     };

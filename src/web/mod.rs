@@ -94,6 +94,10 @@ impl Visit {
         self.request.headers().get(name)?.to_str().ok()
     }
 
+    pub fn query(&self) -> Params {
+        Params::parse(self.request.query_string().as_bytes())
+    }
+
     /// Our origin, as this client spells it.
     pub fn origin(&self) -> &str {
         let site = &self.app.config.site;
