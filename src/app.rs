@@ -9,12 +9,14 @@ use crate::{
     audit::{Redactor, Trail},
     backend::Backend,
     config::{Config, Server},
+    credentials::{Credentials, Vault},
     identity::{Identity, Provider, Providers},
     keys::{self, Keys},
     limits::{Meter, Meters, Quotas, Slots},
+    model::User,
     outbound::Outbound,
     policy::Policy,
-    store::Store,
+    store::{Store, StoreError},
 };
 
 pub struct App {
@@ -25,6 +27,7 @@ pub struct App {
     pub identity: Identity,
     pub providers: Providers,
     pub access: Access,
+    pub vault: Vault,
     pub routes: Vec<Arc<Route>>,
     pub meters: Meters,
     pub quotas: Quotas,
@@ -38,7 +41,9 @@ pub struct Route {
     pub policy: Policy,
     /// One for each of the policy's limits, in their order.
     pub meters: Vec<Arc<Meter>>,
-    pub backend: Backend,
+    pub backend: Arc<Backend>,
+    /// Present if the server's credential is not a fixed one.
+    pub credentials: Option<Credentials>,
     /// The JSON-RPC ids that are waiting for an answer in each session.
     pub ids_in_flight: Slots,
 }
@@ -62,7 +67,8 @@ impl Prepared {
             let policy = Policy::new(config, server)?;
             routes.push(Arc::new(Route {
                 meters: policy.limits().iter().map(|limit| meters.meter(limit)).collect(),
-                backend: Backend::new(config, server)?,
+                backend: Arc::new(Backend::new(config, server)?),
+                credentials: Credentials::new(config, server)?,
                 ids_in_flight: Slots::default(),
                 server: server.clone(),
                 policy,
@@ -93,6 +99,13 @@ impl Prepared {
         })
     }
 
+    /// For commands that reach servers as the gateway would.
+    pub async fn open_vault(&mut self, config: &Arc<Config>) -> anyhow::Result<Vault> {
+        let store = open_store(config).await?;
+        let keys = Arc::new(matching_keys(config, &store, self.keys.take()).await?);
+        Ok(Vault { config: config.clone(), outbound: self.outbound.clone(), store, keys })
+    }
+
     pub fn route(&self, server: &Server) -> &Route {
         let route = self.routes.iter().find(|route| route.server.name == server.name);
         route.expect("each server of the config has a route")
@@ -112,6 +125,12 @@ impl App {
         Ok(Self {
             identity: Identity::new(store.clone(), keys.clone()),
             providers: Providers::new(config.clone(), store.clone(), keys.clone(), providers),
+            vault: Vault {
+                config: config.clone(),
+                store: store.clone(),
+                keys: keys.clone(),
+                outbound: outbound.clone(),
+            },
             quotas: Quotas::new(store.clone()),
             trail: Arc::new(Trail::new(config.audit.max_size.get())),
             config,
@@ -123,6 +142,18 @@ impl App {
             meters,
             redactor,
         })
+    }
+
+    /// The servers at which `user` must connect an account before they can use all of `route`.
+    pub async fn unconnected<'a>(
+        &self,
+        route: &'a Route,
+        user: &User,
+    ) -> Result<Vec<&'a str>, StoreError> {
+        let server = &route.server;
+        let lacks =
+            server.needs_connection() && self.vault.connected_at(user, server).await?.is_none();
+        Ok(lacks.then_some(server.name.as_str()).into_iter().collect())
     }
 
     pub fn route(&self, server: &str) -> Option<&Arc<Route>> {

@@ -23,11 +23,13 @@ mod web;
 pub mod access;
 pub mod audit;
 pub mod backend;
+pub mod credentials;
 pub mod identity;
 pub mod limits;
 pub mod policy;
 
 // Ground
+pub mod child;
 pub mod config;
 pub mod keys;
 pub mod mcp;

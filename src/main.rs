@@ -2,5 +2,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    mcpgate::cli::main()
+    mcpgate::child::run_stage().unwrap_or_else(mcpgate::cli::main)
 }

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -36,6 +36,7 @@ pub struct Caller {
 }
 
 struct Live {
+    serial: u64,
     grant: Id,
     server: String,
     actor: Actor,
@@ -49,6 +50,11 @@ impl Caller {
 
     pub fn grant(&self) -> Id {
         self.live.grant
+    }
+
+    /// Changes whenever anything about the grant or its user does, so it can key what follows from them.
+    pub fn serial(&self) -> u64 {
+        self.live.serial
     }
 
     /// With spaces between.
@@ -99,6 +105,7 @@ pub(super) struct Warm {
     /// Goes up before and after each eviction.
     epoch: watch::Sender<u64>,
     store_lost: AtomicBool,
+    loads: AtomicU64,
 }
 
 impl Default for Warm {
@@ -108,6 +115,7 @@ impl Default for Warm {
             seen: tokio::sync::Mutex::new(0),
             epoch: watch::Sender::new(0),
             store_lost: AtomicBool::new(false),
+            loads: AtomicU64::new(1),
         }
     }
 }
@@ -231,6 +239,17 @@ impl Access {
         Ok(Some((grant, actor)))
     }
 
+    /// Whether a grant has ended, or no longer opens its server. In doubt it has not.
+    pub async fn has_lapsed(&self, id: Id) -> bool {
+        let is_open = |live: Arc<Live>| {
+            let server = self.config.server(&live.server);
+            server.is_some_and(|server| {
+                self.config.opens(server, &live.actor.principal, &live.actor.client_id)
+            })
+        };
+        self.live(id, Time::now()).await.is_ok_and(|live| !live.is_some_and(is_open))
+    }
+
     /// Whether a grant works, from memory if it can.
     pub(super) async fn works(&self, id: Id, now: Time) -> bool {
         matches!(self.live(id, now).await, Ok(Some(_)))
@@ -254,6 +273,7 @@ impl Access {
                 let loaded = self.load(id, now).await?;
                 Ok::<_, StoreError>(loaded.map(|(grant, actor)| {
                     Arc::new(Live {
+                        serial: self.warm.loads.fetch_add(1, SeqCst),
                         grant: id,
                         server: grant.server,
                         actor,

@@ -150,7 +150,6 @@ fn output(config: &Config, lines: &str) -> io::Result<()> {
         return io::stdout().write_all(lines.as_bytes());
     }
     let mut options = OpenOptions::new();
-    #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o640);
     options.append(true).create(true).open(file)?.write_all(lines.as_bytes())
 }

@@ -1,19 +1,17 @@
-//! Which tools a server has, and their annotations: what `tool.*` in a rule reads, and what tells a
-//! real name from an invented one. It learns from its own requests and from the lists that pass by.
+//! Which tools a server has: what `tool.*` in a rule reads, what tells a real name from an invented
+//! one, and which arguments go into headers. It learns from its own requests and from the lists
+//! that pass by.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use super::{Backend, BackendError};
-use crate::{
-    mcp::{
-        Method,
-        answer::{Hints, Item},
-    },
-    outbound::Pool,
+use super::{Backend, BackendError, Behalf};
+use crate::mcp::{
+    Method, Param,
+    answer::{Hints, Item},
 };
 
 pub const MAX_TOOLS: usize = 50_000;
@@ -21,6 +19,12 @@ const LONGEST_NAME: usize = 256;
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// How often an unknown name, or a failure, may cause a new request.
 const COOLDOWN: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tool {
+    pub hints: Hints,
+    pub(super) params: Vec<Param>,
+}
 
 #[derive(Default)]
 pub struct Catalogue {
@@ -30,19 +34,31 @@ pub struct Catalogue {
 
 #[derive(Default)]
 struct State {
-    tools: HashMap<String, Hints>,
+    tools: HashMap<String, Tool>,
     /// `None` if the server was never asked, or has announced a change since.
     asked_at: Option<Instant>,
     failure: Option<BackendError>,
 }
 
 impl Catalogue {
-    pub fn learn(&self, listed: &[Item<'_>]) {
-        let tools = || listed.iter().filter_map(|item| Some((item.name.as_deref()?, item.hints)));
+    /// `listed` are the tools in `message`.
+    pub fn learn(&self, message: &[u8], listed: &[Item<'_>]) {
         let state = self.state.read();
-        if tools().any(|(name, hints)| state.tools.get(name) != Some(&hints)) {
-            drop(state);
-            self.state.write().add(tools().map(|(name, hints)| (name.to_owned(), hints)));
+        let news = listed.iter().filter_map(|item| {
+            let name = item.name.as_deref().filter(|name| name.len() <= LONGEST_NAME)?;
+            let tool =
+                Tool { hints: item.hints, params: Param::of_tool(&message[item.range.clone()]) };
+            (state.tools.get(name) != Some(&tool)).then(|| (name.to_owned(), tool))
+        });
+        let news: Vec<_> = news.collect();
+        drop(state);
+        if !news.is_empty() {
+            // The other tools are kept: some servers show a tool only within a session.
+            let mut state = self.state.write();
+            if state.tools.len() > MAX_TOOLS {
+                *state = State::default();
+            }
+            state.tools.extend(news);
         }
     }
 
@@ -50,46 +66,61 @@ impl Catalogue {
     pub fn expire(&self) {
         self.state.write().asked_at = None;
     }
-}
 
-impl State {
-    /// Keeps the other tools: some servers show a tool only within a session.
-    fn add(&mut self, tools: impl Iterator<Item = (String, Hints)>) {
-        if self.tools.len() > MAX_TOOLS {
-            self.tools.clear();
-            self.asked_at = None;
-        }
-        self.tools.extend(tools.filter(|(name, _)| name.len() <= LONGEST_NAME));
+    pub(super) fn known(&self, name: &str) -> Option<Tool> {
+        self.state.read().tools.get(name).cloned()
+    }
+
+    /// The tool, if the server need not be asked again yet.
+    pub fn fresh(&self, name: &str) -> Option<Tool> {
+        let state = self.state.read();
+        state
+            .tools
+            .get(name)
+            .filter(|_| state.asked_at.is_some_and(|time| time.elapsed() < FRESH_FOR))
+            .cloned()
     }
 }
 
 impl Backend {
-    /// A tool's annotations, or `None` if the server does not list it. While the server cannot be
-    /// asked, what it said last stands.
-    pub async fn tool(&self, pool: &Pool, name: &str) -> Result<Option<Hints>, BackendError> {
+    /// A tool, or `None` if the server does not list it. While the server cannot be asked, what it
+    /// said last stands.
+    pub async fn tool(
+        self: &Arc<Self>,
+        behalf: &Behalf<'_>,
+        name: &str,
+    ) -> Result<Option<Tool>, BackendError> {
         let catalogue = &self.catalogue;
-        let (known, asked_at) = {
-            let state = catalogue.state.read();
-            (state.tools.get(name).copied(), state.asked_at)
-        };
-        let age = asked_at.map_or(Duration::MAX, |time| time.elapsed());
-        let turn = match known {
-            Some(_) if age < FRESH_FOR => return Ok(known),
+        if let Some(tool) = catalogue.fresh(name) {
+            return Ok(Some(tool));
+        }
+        let asked_at = catalogue.state.read().asked_at;
+        // Where each user has a process or an account, one's failure says nothing of another's.
+        let is_personal = self.server.program().is_some() || self.server.needs_connection();
+        let turn = match catalogue.known(name) {
             // One caller renews an aged catalogue, and the others go on with it.
             Some(_) if asked_at.is_some() => catalogue.asking.try_lock().ok(),
-            None if age < COOLDOWN => None,
-            _ => Some(catalogue.asking.lock().await),
+            None if asked_at.is_some_and(|time| time.elapsed() < COOLDOWN) => None,
+            _ => {
+                if self.server.program().is_some() {
+                    // A slow start is waited for here, where it holds up nobody else.
+                    Box::pin(self.link_for(behalf)).await?;
+                }
+                Some(catalogue.asking.lock().await)
+            }
         };
         if turn.is_some() && catalogue.state.read().asked_at == asked_at {
-            let listed = Box::pin(self.list(pool, Method::ListTools)).await;
+            let failure = Box::pin(self.list(behalf, Method::ListTools)).await.err();
+            if let Some(failure) = failure.clone().filter(|_| is_personal) {
+                return catalogue.known(name).map(Some).ok_or(failure);
+            }
             let mut state = catalogue.state.write();
-            state.failure = listed.map(|tools| state.add(tools.into_iter())).err();
-            state.asked_at = Some(Instant::now());
+            (state.failure, state.asked_at) = (failure, Some(Instant::now()));
         }
         let state = catalogue.state.read();
         match (state.tools.get(name), &state.failure) {
             (None, Some(failure)) => Err(failure.clone()),
-            (known, _) => Ok(known.copied()),
+            (known, _) => Ok(known.cloned()),
         }
     }
 }

@@ -1,98 +1,138 @@
-//! The gateway as an MCP client: asks a server of either era what it offers.
+//! What the gateway asks of a server for its own ends.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, header};
 use serde_json::{Value, json};
 
-use super::{Backend, BackendError, Body};
+use super::{
+    Backend, BackendError, Behalf,
+    catalogue::MAX_TOOLS,
+    link::{Link, Setup},
+    opening::{Held, Opening},
+};
 use crate::{
-    mcp::{
-        HANDSHAKE_REVISION, Method, STATELESS_REVISION, VERSION_KEY,
-        answer::{Answer, Hints},
-        headers,
-    },
-    outbound::Pool,
+    mcp::{Draft, Greeting, HANDSHAKE_REVISION, Method, answer::Answer, era},
+    model::TargetKind,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_PAGES: usize = 1000;
 
-impl Backend {
-    /// Every page of one of the server's lists: each name, with its annotations.
-    pub async fn list(
-        &self,
-        pool: &Pool,
-        method: Method,
-    ) -> Result<Vec<(String, Hints)>, BackendError> {
-        let mut conversation = Conversation { backend: self, pool, handshake: None };
-        let listing = async {
-            match conversation.list(method).await {
-                Err(BackendError::Unreadable(_)) => conversation.list_after_handshake(method).await,
-                result => result,
-            }
-        };
-        let timeout = TIMEOUT.min(self.server.timeout);
-        tokio::time::timeout(timeout, listing).await.map_err(|_| BackendError::Timeout(timeout))?
-    }
+/// An entry of one of the server's lists.
+pub struct Listed {
+    /// A name, URI or URI template.
+    pub name: String,
+    pub definition: Draft,
 }
 
-struct Conversation<'a> {
+/// A link to ask on.
+pub struct Inquiry<'a> {
     backend: &'a Backend,
-    pool: &'a Pool,
-    /// What the handshake settled; `None` while we speak the stateless revision.
-    handshake: Option<HeaderMap>,
+    link: Arc<Link>,
+    /// Present if it was opened for this alone.
+    own: Option<Held>,
 }
 
-impl Conversation<'_> {
-    async fn list_after_handshake(
-        &mut self,
+impl Backend {
+    /// Every page of one of the server's lists.
+    pub async fn list(
+        self: &Arc<Self>,
+        behalf: &Behalf<'_>,
         method: Method,
-    ) -> Result<Vec<(String, Hints)>, BackendError> {
-        self.handshake = Some(HeaderMap::new());
-        let params = json!({ "protocolVersion": HANDSHAKE_REVISION, "capabilities": {}, "clientInfo": client_info() });
-        let (reply_headers, answer) = self.post(Method::Initialize, Some(params)).await?;
-        let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
-        let version = answer["result"]["protocolVersion"]
-            .as_str()
-            .and_then(|v| HeaderValue::from_str(v).ok());
-        let mut settled = HeaderMap::new();
-        settled.insert(
-            headers::VERSION,
-            version.ok_or(BackendError::Unreadable("it speaks no known revision of MCP"))?,
-        );
-        let session = reply_headers.get(headers::SESSION);
-        if let Some(session) = session {
-            settled.insert(headers::SESSION, session.clone());
-        }
-        self.handshake = Some(settled.clone());
-
-        self.post(Method::Initialized, None).await?;
-        let listed = self.list(method).await;
-        if session.is_some() {
-            // The server ends the session by itself if this fails.
-            _ = self
-                .backend
-                .send(self.pool, http::Method::DELETE, || settled.clone(), &Bytes::new())
-                .await;
+    ) -> Result<Vec<Listed>, BackendError> {
+        let mut listed = Err(BackendError::TooLarge);
+        // The second time is for a session that the server had lost.
+        for _ in 0..2 {
+            let inquiry = self.inquire(behalf).await?;
+            listed = inquiry.list(method).await;
+            inquiry.finish().await;
+            if !matches!(listed, Err(BackendError::Declined(_))) {
+                break;
+            }
         }
         listed
     }
 
-    async fn list(&self, method: Method) -> Result<Vec<(String, Hints)>, BackendError> {
-        let mut listed = Vec::new();
-        let mut params = json!({});
+    /// Uses the client's own link, unless the client goes straight through and so has none.
+    pub async fn inquire(
+        self: &Arc<Self>,
+        behalf: &Behalf<'_>,
+    ) -> Result<Inquiry<'_>, BackendError> {
+        if self.server.program().is_some() || !self.is_direct(behalf) {
+            return Ok(Inquiry { backend: self, link: self.link_for(behalf).await?, own: None });
+        }
+        let opening = self.own_opening(behalf);
+        let own = match self.in_time(opening.open()).await {
+            Err(declined @ BackendError::Declined(_)) => opening.assume().await.ok_or(declined)?,
+            opened => opened?,
+        };
+        Ok(Inquiry { backend: self, link: own.clone(), own: Some(own) })
+    }
+
+    /// After a request has been turned away: whether the server speaks something else.
+    pub(super) async fn finds_another_way(self: &Arc<Self>, behalf: &Behalf<'_>) -> bool {
+        if let Some(_turn) = self.ways.doubt(behalf.era).await
+            && let Ok(link) = self.in_time(self.own_opening(behalf).open()).await
+        {
+            link.end_session().await;
+        }
+        !self.ways.is_direct(behalf.era)
+    }
+
+    fn own_opening(self: &Arc<Self>, behalf: &Behalf<'_>) -> Opening {
+        let (server, pool, credential) =
+            (self.server.clone(), behalf.pool.clone(), behalf.credential.clone());
+        Opening {
+            backend: self.clone(),
+            setup: Setup { server, pool, credential, declared: json!({}) },
+            wanted: behalf.era,
+            owner: behalf.owner.to_owned(),
+            revision: HANDSHAKE_REVISION.into(),
+            info: era::own_info(),
+        }
+    }
+
+    async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, BackendError>>,
+    ) -> Result<T, BackendError> {
+        let timeout = TIMEOUT.min(self.server.timeout);
+        tokio::time::timeout(timeout, work).await.map_err(|_| BackendError::Timeout(timeout))?
+    }
+}
+
+impl Inquiry<'_> {
+    pub fn greeting(&self) -> &Greeting {
+        self.link.greeting()
+    }
+
+    pub async fn ask(&self, method: Method, params: Value) -> Result<Draft, BackendError> {
+        self.backend.in_time(self.link.ask(method, params)).await
+    }
+
+    pub async fn list(&self, method: Method) -> Result<Vec<Listed>, BackendError> {
+        self.backend.in_time(self.pages(method)).await
+    }
+
+    async fn pages(&self, method: Method) -> Result<Vec<Listed>, BackendError> {
+        let (mut listed, mut params) = (Vec::new(), json!({}));
         for _ in 0..MAX_PAGES {
-            let (_, page) = self.post(method, Some(params)).await?;
-            let page = Answer::scan(&page).ok().filter(|page| !page.lists.is_empty());
+            let bytes = self.link.ask(method, params).await?.bytes();
+            let page = Answer::scan(&bytes).ok().filter(|page| !page.lists.is_empty());
             let page = page.ok_or(BackendError::Unreadable("it did not answer with a list"))?;
-            let items = page.lists.into_iter().flat_map(|list| list.items);
-            listed.extend(items.filter_map(|item| Some((item.name?.into_owned(), item.hints))));
-            match page.next_cursor.filter(|cursor| !cursor.is_empty()) {
-                Some(cursor) if listed.len() <= super::catalogue::MAX_TOOLS => {
-                    params = json!({ "cursor": cursor })
+            for list in page.lists {
+                if list.kind == Some(TargetKind::Tool) {
+                    self.backend.catalogue.learn(&bytes, &list.items);
                 }
+                listed.extend(list.items.into_iter().filter_map(|item| {
+                    Some(Listed {
+                        name: item.name?.into_owned(),
+                        definition: Draft::Raw(bytes.slice(item.range)),
+                    })
+                }));
+            }
+            match page.next_cursor.filter(|cursor| !cursor.is_empty()) {
+                Some(cursor) if listed.len() <= MAX_TOOLS => params = json!({ "cursor": cursor }),
                 Some(_) => break,
                 None => return Ok(listed),
             }
@@ -100,49 +140,9 @@ impl Conversation<'_> {
         Err(BackendError::TooLarge)
     }
 
-    /// Sends a request, or without `params` a notification, and returns the response to it.
-    async fn post(
-        &self,
-        method: Method,
-        params: Option<Value>,
-    ) -> Result<(HeaderMap, Bytes), BackendError> {
-        let mut sent = self.handshake.clone().unwrap_or_default();
-        sent.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        sent.insert(
-            header::ACCEPT,
-            HeaderValue::from_static("application/json, text/event-stream"),
-        );
-        let mut message = json!({ "jsonrpc": "2.0", "method": method.name() });
-        if let Some(params) = params {
-            message["id"] = "mcpgate".into();
-            message["params"] = params;
+    pub async fn finish(self) {
+        if let Some(link) = self.own {
+            link.end_session().await;
         }
-        if self.handshake.is_none() {
-            sent.insert(headers::VERSION, HeaderValue::from_static(STATELESS_REVISION));
-            sent.insert(headers::METHOD, HeaderValue::from_static(method.name()));
-            message["params"]["_meta"] = json!({
-                VERSION_KEY: STATELESS_REVISION,
-                "io.modelcontextprotocol/clientCapabilities": {},
-                "io.modelcontextprotocol/clientInfo": client_info(),
-            });
-        }
-        let body = Bytes::from(message.to_string());
-        let reply =
-            self.backend.send(self.pool, http::Method::POST, || sent.clone(), &body).await?;
-        let mut events = match reply.body {
-            Body::Whole(body) => return Ok((reply.headers, body)),
-            Body::Events(events) => events,
-        };
-        while let Some(event) = events.next().await? {
-            let data = event.data();
-            if Answer::scan(&data).is_ok_and(|answer| answer.is_response()) {
-                return Ok((reply.headers, Bytes::from(data.into_owned())));
-            }
-        }
-        Ok((reply.headers, Bytes::new()))
     }
-}
-
-fn client_info() -> Value {
-    json!({ "name": "mcpgate", "version": env!("CARGO_PKG_VERSION") })
 }

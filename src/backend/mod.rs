@@ -1,236 +1,242 @@
-//! Reaching a server. A request goes to the configured URL with the server's own credential, and
-//! the server's challenges and redirects stop here.
+//! Reaching a server, whatever its transport and era.
+//!
+//! When client and server share an era over Streamable HTTP, a request goes straight through.
+//! Otherwise the gateway is itself the server's client, over a [`link`], and the client's server,
+//! in a [`bridge`]. What each user has open is kept by their [`tenant`].
 
+mod bridge;
 mod catalogue;
+mod error;
+mod http;
+mod link;
 mod listing;
+mod opening;
+mod profile;
+mod reply;
+mod tenant;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
 
+use ::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use dashmap::DashMap;
+use tokio::sync::Semaphore;
 
-pub use catalogue::Catalogue;
+pub use catalogue::{Catalogue, Tool};
+pub use error::BackendError;
+pub use listing::{Inquiry, Listed};
+pub use profile::Profile;
+pub use reply::{Body, Events, Reply};
 
-use crate::{
-    config::{AuthKind, Config, ConfigError, Server},
-    mcp::sse::{self, Event, EventTooLarge, Splitter},
-    outbound::{self, Pool},
+use self::{
+    http::{Endpoint, Sending},
+    opening::Ways,
+    profile::Crossings,
+    reply::EventReader,
+    tenant::Tenant,
 };
-
-/// `Display` is for the caller. The causes, which may name internal hosts, are for the operator.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum BackendError {
-    /// Nothing was sent.
-    #[error("cannot be reached")]
-    Unreachable(String),
-    #[error("broke off its answer")]
-    Interrupted(String),
-    #[error("did not answer within {}", humantime::format_duration(*.0))]
-    Timeout(Duration),
-    #[error("refused the gateway")]
-    Refused(StatusCode),
-    #[error("answered with a redirect")]
-    Redirected(StatusCode),
-    #[error("sent an answer that is too large")]
-    TooLarge,
-    #[error("sent an answer that the gateway cannot read")]
-    Unreadable(&'static str),
-}
-
-impl BackendError {
-    /// What went wrong and what to change, for the log and the trail.
-    pub fn diagnosis(&self) -> String {
-        let detail = match self {
-            Self::Unreachable(cause) | Self::Interrupted(cause) => cause.clone(),
-            Self::Timeout(_) => "see `timeout`".into(),
-            Self::Refused(status @ StatusCode::UNAUTHORIZED) => {
-                format!("{status}; check its `auth` and `headers`")
-            }
-            Self::Refused(status) => {
-                format!(
-                    "{status}; check its `auth`, or if it only accepts certain hosts, set `Host` in `headers`"
-                )
-            }
-            Self::Redirected(status) => {
-                format!("{status}; set `url` to the address that it redirects to")
-            }
-            Self::TooLarge => "see `max_response`".into(),
-            Self::Unreadable(cause) => (*cause).into(),
-        };
-        format!("the server {self}: {detail}")
-    }
-}
+use crate::{
+    child::Launcher,
+    config::{Config, ConfigError, Server, Transport},
+    mcp::{
+        Era, Message, Method,
+        answer::Answer,
+        headers::{self, Mirrors},
+    },
+    model::Id,
+    outbound::Pool,
+};
 
 pub struct Backend {
     server: Arc<Server>,
-    /// Set on every request, over anything of the same name.
-    own_headers: Vec<(header::HeaderName, HeaderValue)>,
-    /// The configured URL, and the same with its trailing slash added or removed.
-    urls: [Uri; 2],
-    prefers_other_url: AtomicBool,
+    reach: Reach,
+    ways: Ways,
+    crossings: Crossings,
+    /// By the key of their principal.
+    tenants: DashMap<Box<str>, Arc<Tenant>, foldhash::fast::RandomState>,
+    /// Tells this run's sessions from those of an earlier one, or of another replica.
+    instance: Id,
     pub catalogue: Catalogue,
 }
 
-pub struct Reply {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Body,
+enum Reach {
+    Remote(Arc<Endpoint>),
+    Program { launcher: Box<Launcher>, slots: Arc<Semaphore> },
 }
 
-pub enum Body {
-    Whole(Bytes),
-    Events(Events),
+/// What proves to a server that a request is the gateway's, or a user's. Never a client's token.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Credential(HeaderValue);
+
+impl Credential {
+    /// `None` if it has a control character.
+    pub fn new(prefix: &str, secret: &str) -> Option<Self> {
+        let mut value = HeaderValue::try_from(format!("{prefix}{secret}")).ok()?;
+        value.set_sensitive(true);
+        Some(Self(value))
+    }
+}
+
+/// On whose behalf a server is reached.
+#[derive(Clone)]
+pub struct Behalf<'a> {
+    pub pool: &'a Pool,
+    /// The key of their principal.
+    pub owner: &'a str,
+    pub grant: Option<Id>,
+    pub credential: Option<Credential>,
+    pub era: Era,
+    /// The session that the client named, unsealed.
+    pub session: Option<&'a [u8]>,
+    /// The capabilities that a stateless request states, as JSON.
+    pub capabilities: Option<&'a str>,
+    /// Whether it comes through a bundle, whose session this then is.
+    pub is_member: bool,
+}
+
+impl<'a> Behalf<'a> {
+    /// For the command line, which acts for no user.
+    pub fn of_operator(pool: &'a Pool, credential: Option<Credential>) -> Self {
+        let (owner, era) = ("operator", Era::Handshake);
+        Self {
+            pool,
+            owner,
+            grant: None,
+            credential,
+            era,
+            session: None,
+            capabilities: None,
+            is_member: false,
+        }
+    }
+}
+
+/// A client's request, after every check.
+pub struct Request<'a> {
+    pub method: ::http::Method,
+    pub mirrors: Mirrors<'a>,
+    /// The other headers that may go on.
+    pub passed: &'a [(&'a str, &'a [u8])],
+    pub body: Bytes,
+    pub message: &'a Message<'a>,
+}
+
+impl Request<'_> {
+    /// Built from nothing, so that only what is named here can reach a server.
+    fn headers(&self, session: Option<&[u8]>) -> HeaderMap {
+        const MIRRORS: [HeaderName; 4] = [
+            HeaderName::from_static(headers::VERSION),
+            HeaderName::from_static(headers::METHOD),
+            HeaderName::from_static(headers::NAME),
+            HeaderName::from_static(headers::SESSION),
+        ];
+        let mut outgoing = header_map(self.passed.iter().copied(), self.passed.len() + 10);
+        if !self.body.is_empty() {
+            outgoing.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        let Mirrors { version, method, name } = self.mirrors;
+        for (name, value) in MIRRORS.into_iter().zip([version, method, name, session]) {
+            if let Some(Ok(value)) = value.map(HeaderValue::from_bytes) {
+                outgoing.insert(name, value);
+            }
+        }
+        outgoing
+    }
+}
+
+fn header_map<'a>(
+    headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+    capacity: usize,
+) -> HeaderMap {
+    let mut map = HeaderMap::with_capacity(capacity);
+    for (name, value) in headers {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value))
+        {
+            map.append(name, value);
+        }
+    }
+    map
 }
 
 impl Backend {
     pub fn new(config: &Config, server: &Arc<Server>) -> Result<Self, ConfigError> {
-        let secret_value = |prefix: &str, source| {
-            let text = format!("{prefix}{}", config.source.secret(source, 1)?.expose());
-            let mut value = HeaderValue::try_from(text).map_err(|_| {
-                config
-                    .source
-                    .error(source, "a header cannot hold a line break or a control character")
-            })?;
-            value.set_sensitive(true);
-            Ok(value)
+        let reach = match &server.transport {
+            Transport::Remote(remote) => {
+                Reach::Remote(Arc::new(Endpoint::new(config, server, remote)?))
+            }
+            Transport::Program(program) => Reach::Program {
+                launcher: Box::new(Launcher::new(config, server, program)?),
+                slots: Arc::new(Semaphore::new(program.max_processes.get().into())),
+            },
         };
-        let authority =
-            server.url.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok());
-        let mut own_headers = HeaderMap::new();
-        own_headers.extend(authority.map(|host| (header::HOST, host)));
-        own_headers.insert(header::USER_AGENT, outbound::USER_AGENT);
-        // Compression would hold events back, and hide the answer from the filter.
-        own_headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        for (name, source) in &server.headers {
-            own_headers.insert(name, secret_value("", source)?);
-        }
-        if let Some(auth) = &server.auth {
-            let AuthKind::Bearer = auth.kind;
-            own_headers.insert(header::AUTHORIZATION, secret_value("Bearer ", &auth.token)?);
-        }
         Ok(Self {
-            own_headers: own_headers
-                .iter()
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect(),
-            urls: [
-                server.url.clone(),
-                with_other_slash(&server.url).unwrap_or_else(|| server.url.clone()),
-            ],
-            prefers_other_url: AtomicBool::new(false),
+            ways: Ways::new(server),
+            crossings: Crossings::new(server),
+            tenants: DashMap::default(),
+            instance: Id::random(),
             catalogue: Catalogue::default(),
             server: server.clone(),
+            reach,
         })
     }
 
-    /// Sends one request, never twice unless the server redirected it. Dropping the future or the
-    /// reply closes the connection, which is how a call is cancelled.
+    /// Finds out whether a program can be run as configured. Returns warnings.
+    pub fn prepare(&self) -> anyhow::Result<Vec<&'static str>> {
+        match &self.reach {
+            Reach::Program { launcher, .. } => launcher.prepare(),
+            Reach::Remote(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// Runs a request at most once. Dropping the future or the reply cancels it.
     pub async fn send(
-        &self,
-        pool: &Pool,
-        method: Method,
-        headers: impl Fn() -> HeaderMap,
-        body: &Bytes,
+        self: &Arc<Self>,
+        behalf: &Behalf<'_>,
+        request: &Request<'_>,
     ) -> Result<Reply, BackendError> {
-        let mut other = self.prefers_other_url.load(Relaxed);
-        let mut may_follow = true;
-        loop {
-            let mut request = Request::new(Full::new(body.clone()));
-            *request.method_mut() = method.clone();
-            *request.uri_mut() = self.urls[usize::from(other)].clone();
-            *request.headers_mut() = headers();
-            for (name, value) in &self.own_headers {
-                request.headers_mut().insert(name, value.clone());
-            }
-            let response =
-                pool.request(request).await.map_err(|error| match error.is_connect() {
-                    true => BackendError::Unreachable(outbound::root_cause(&error)),
-                    false => BackendError::Interrupted(outbound::root_cause(&error)),
-                })?;
-            // Starlette redirects between /mcp and /mcp/. Only the path of its answer is read.
-            if !(may_follow && redirects_to(&response, &self.urls[usize::from(!other)])) {
-                return self.read(response).await;
-            }
-            (other, may_follow) = (!other, false);
-            self.prefers_other_url.store(other, Relaxed);
-        }
-    }
-
-    async fn read(&self, response: Response<Incoming>) -> Result<Reply, BackendError> {
-        let (head, body) = response.into_parts();
-        let (status, headers) = (head.status, head.headers);
-        match status.as_u16() {
-            401 | 403 | 407 | 421 => return Err(BackendError::Refused(status)),
-            300..=399 => return Err(BackendError::Redirected(status)),
-            ..200 => return Err(BackendError::Unreadable("it switched protocols")),
-            _ if headers
-                .get(header::CONTENT_ENCODING)
-                .is_some_and(|coding| coding != "identity") =>
-            {
-                return Err(BackendError::Unreadable("it is compressed"));
-            }
-            _ => {}
-        }
-        let media_type =
-            headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
-        let is_stream = media_type
-            .get(..sse::MEDIA_TYPE.len())
-            .is_some_and(|t| t.eq_ignore_ascii_case(sse::MEDIA_TYPE.as_bytes()));
-        let body = if is_stream {
-            Body::Events(Events { source: body, splitter: Splitter::new(self.server.max_response) })
-        } else {
-            match Limited::new(body, self.server.max_response).collect().await {
-                Ok(body) => Body::Whole(body.to_bytes()),
-                Err(error) if error.is::<hyper::Error>() => {
-                    return Err(BackendError::Interrupted(outbound::root_cause(&*error)));
-                }
-                Err(_) => return Err(BackendError::TooLarge),
-            }
+        let endpoint = match &self.reach {
+            Reach::Remote(endpoint) if self.is_direct(behalf) => endpoint,
+            _ => return Box::pin(self.bridge(behalf, request)).await,
         };
-        Ok(Reply { status, headers, body })
-    }
-}
-
-pub struct Events {
-    source: Incoming,
-    splitter: Splitter,
-}
-
-impl Events {
-    /// The next whole event; an unfinished one at the end is dropped, as a client would drop it.
-    /// Nothing is lost if the future is dropped.
-    pub async fn next(&mut self) -> Result<Option<Event>, BackendError> {
-        loop {
-            if let Some(event) =
-                self.splitter.next_event().map_err(|EventTooLarge| BackendError::TooLarge)?
-            {
-                return Ok(Some(event));
-            }
-            let Some(frame) = self.source.frame().await else { return Ok(None) };
-            let frame =
-                frame.map_err(|error| BackendError::Interrupted(outbound::root_cause(&error)))?;
-            self.splitter.push(frame.into_data().unwrap_or_default());
+        let headers = || request.headers(behalf.session);
+        let (pool, credential) = (behalf.pool, behalf.credential.as_ref());
+        let sending = Sending { pool, credential, method: &request.method, body: &request.body };
+        let mut reply = endpoint.send(sending, headers).await?;
+        if behalf.session.is_none()
+            && self.ways.are_open_to_doubt(behalf.era)
+            && suggests_another_era(&mut reply, behalf.era, request.message).await?
+            && Box::pin(self.finds_another_way(behalf)).await
+        {
+            return Box::pin(self.bridge(behalf, request)).await;
         }
+        Ok(reply.into())
+    }
+
+    fn is_direct(&self, behalf: &Behalf<'_>) -> bool {
+        behalf
+            .session
+            .map_or_else(|| self.ways.is_direct(behalf.era), |session| !Profile::is_one(session))
     }
 }
 
-fn with_other_slash(url: &Uri) -> Option<Uri> {
-    let path =
-        url.path().strip_suffix('/').map_or_else(|| format!("{}/", url.path()), str::to_owned);
-    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-    format!("{}://{}{path}{query}", url.scheme_str()?, url.authority()?).parse().ok()
-}
-
-fn redirects_to(response: &Response<Incoming>, url: &Uri) -> bool {
-    let location = || Uri::try_from(response.headers().get(header::LOCATION)?.as_bytes()).ok();
-    matches!(response.status().as_u16(), 307 | 308)
-        && location().is_some_and(|to| to.path() == url.path())
+/// Whether a request failed as one of the wrong era or transport would, and so was not run.
+async fn suggests_another_era(
+    reply: &mut Reply<EventReader>,
+    era: Era,
+    message: &Message<'_>,
+) -> Result<bool, BackendError> {
+    let opens = message.known
+        == Some(if era == Era::Stateless { Method::Discover } else { Method::Initialize });
+    if !message.is_request()
+        || reply.status.is_server_error()
+        || reply.status == StatusCode::TOO_MANY_REQUESTS
+    {
+        return Ok(false);
+    }
+    if opens {
+        return Ok(
+            Answer::scan(&reply.peek().await?).map_or(true, |answer| answer.result.is_none())
+        );
+    }
+    Ok(matches!(&reply.body, Body::Whole(body) if link::was_declined(reply.status, body)))
 }

@@ -1,13 +1,15 @@
 //! `mcpgate check`.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use clap::Args;
+use futures_util::future::join_all;
 
 use super::{
     Files,
     explain::{self, Subject},
     output::say,
+    reach::Reach,
 };
 use crate::{
     app::{Prepared, Route},
@@ -15,7 +17,6 @@ use crate::{
     config::{Clause, Config, Expectation, Test},
     mcp::{Method, answer::Hints},
     model::{Names, Principal, Target, TargetKind, User, text},
-    outbound::Pool,
     policy::Question,
     server,
 };
@@ -25,12 +26,16 @@ pub struct Check {
     /// Also ask each server what it offers, and report rules and limits that select none of it
     #[arg(long)]
     live: bool,
+    /// Whose connections to use for servers that take each person's own account
+    #[arg(long, value_name = "WHO", requires = "live")]
+    user: Option<String>,
 }
 
 impl Check {
     /// Returns whether everything is in order.
     pub(super) async fn run(self, files: &Files) -> anyhow::Result<bool> {
-        let (config, path) = (files.load_with(files.overrides())?, files.path().display());
+        let (config, path) =
+            (Arc::new(files.load_with(files.overrides())?), files.path().display());
         anyhow::ensure!(!config.servers.is_empty(), "{path} has no [servers.NAME]");
         let prepared = Prepared::new(&config)?;
         server::tls_config(&config)?;
@@ -45,7 +50,8 @@ impl Check {
             }
         }
         if self.live {
-            problems.extend(check_live(&prepared).await?);
+            let reach = Reach::open(&config, self.user.as_deref()).await?;
+            problems.extend(check_live(&reach).await?);
         }
         for problem in &problems {
             eprintln!("error: {}", text::printable(problem));
@@ -109,11 +115,10 @@ fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result
     }
 }
 
-async fn check_live(prepared: &Prepared) -> anyhow::Result<Vec<String>> {
-    let pool = prepared.outbound.pool(Duration::from_secs(1));
-    let offers =
-        futures_util::future::join_all(prepared.routes.iter().map(|route| offer(route, &pool)))
-            .await;
+async fn check_live(reach: &Reach) -> anyhow::Result<Vec<String>> {
+    let prepared = &reach.prepared;
+    let offers = join_all(prepared.routes.iter().map(|route| offer(reach, route))).await;
+    reach.close().await;
     let mut problems = Vec::new();
     for (route, offer) in prepared.routes.iter().zip(&offers) {
         match offer {
@@ -123,12 +128,12 @@ async fn check_live(prepared: &Prepared) -> anyhow::Result<Vec<String>> {
                 };
                 say!("{} offers {}.", route.server.name, TargetKind::ALL.map(count).join(", "))?;
             }
-            Err(error) => problems.push(format!("{}: {}", route.server.name, error.diagnosis())),
+            Err(error) => problems.push(format!("{}: {error:#}", route.server.name)),
         }
     }
     let mut seen = HashSet::new();
     for clause in prepared.routes.iter().flat_map(|route| route.server.clauses()) {
-        let applies = |(route, _): &(&std::sync::Arc<Route>, _)| {
+        let applies = |(route, _): &(&Arc<Route>, _)| {
             clause.server.as_ref().is_none_or(|name| *name == route.server.name)
         };
         let offers: Result<Vec<_>, _> = prepared
@@ -151,7 +156,7 @@ async fn check_live(prepared: &Prepared) -> anyhow::Result<Vec<String>> {
 }
 
 /// A server that has no list of some kind offers nothing of it, but one list must work.
-async fn offer(route: &Route, pool: &Pool) -> Result<Vec<(TargetKind, String)>, BackendError> {
+async fn offer(reach: &Reach, route: &Route) -> anyhow::Result<Vec<(TargetKind, String)>> {
     use TargetKind::{Prompt, Resource, Tool};
     let lists = [
         (Tool, Method::ListTools),
@@ -159,12 +164,16 @@ async fn offer(route: &Route, pool: &Pool) -> Result<Vec<(TargetKind, String)>, 
         (Resource, Method::ListResources),
         (Resource, Method::ListTemplates),
     ];
-    let (mut offered, mut missing) = (Vec::new(), 0);
+    let (behalf, mut offered, mut missing) = (reach.behalf(route).await?, Vec::new(), 0);
     for (kind, method) in lists {
-        match route.backend.list(pool, method).await {
-            Ok(items) => offered.extend(items.into_iter().map(|(name, _)| (kind, name))),
-            Err(BackendError::Unreadable(_)) if missing + 1 < lists.len() => missing += 1,
-            Err(error) => return Err(error),
+        match route.backend.list(&behalf, method).await {
+            Ok(items) => offered.extend(items.into_iter().map(|item| (kind, item.name))),
+            Err(BackendError::Unreadable(_) | BackendError::Declined(_))
+                if missing + 1 < lists.len() =>
+            {
+                missing += 1
+            }
+            Err(error) => anyhow::bail!(error.diagnosis()),
         }
     }
     Ok(offered)

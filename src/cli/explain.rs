@@ -1,6 +1,6 @@
 //! `mcpgate explain`.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
@@ -9,13 +9,14 @@ use super::{
     Files,
     admin::Admin,
     output::{Table, say},
+    reach::Reach,
 };
 use crate::{
-    app::Prepared,
     config::{Clause, Config, Server, did_you_mean},
     mcp::{answer::Hints, json},
     model::{
         Actor, BASE_SCOPE, Client, ClientKind, GrantType, Principal, Scopes, Target, TargetKind,
+        User,
     },
     policy::{Arguments, Call, Explanation, Finding, Policy, Question, Verb},
 };
@@ -97,7 +98,7 @@ impl Explain {
         let question = Question { actor: &actor, any_client, scope: &scope, call };
 
         let hints = match call.tool().filter(|_| policy.needs_hints(config, &question)) {
-            Some(tool) => ask_for_hints(config, server, tool).await?,
+            Some(tool) => ask_for_hints(config, server, tool, actor.principal.user()).await?,
             None => Hints::default(),
         };
         let explanation = policy.explain(config, &question, hints);
@@ -155,14 +156,20 @@ pub fn widest_scope(config: &Config, policy: &Policy, actor: &Actor) -> String {
     }
 }
 
-async fn ask_for_hints(config: &Config, server: &Server, tool: &str) -> anyhow::Result<Hints> {
-    let prepared = Prepared::new(config)?;
-    let listed =
-        prepared.route(server).backend.tool(&prepared.outbound.pool(Duration::ZERO), tool).await;
+async fn ask_for_hints(
+    config: &Arc<Config>,
+    server: &Server,
+    tool: &str,
+    user: Option<&User>,
+) -> anyhow::Result<Hints> {
+    let reach = Reach::open(config, user.map(|user| user.name.as_str())).await?;
+    let route = reach.prepared.route(server);
+    let listed = route.backend.tool(&reach.behalf(route).await?, tool).await;
+    reach.close().await;
     let listed = listed.map_err(|error| {
         anyhow::anyhow!("a rule reads the tool's annotations, but {}", error.diagnosis())
     })?;
-    let hints = listed.unwrap_or_default();
+    let hints = listed.as_ref().map(|tool| tool.hints).unwrap_or_default();
     let source =
         if listed.is_some() { "The server says" } else { "The server does not list the tool, so" };
     say!("{source}: read_only = {}, destructive = {}\n", hints.read_only, hints.destructive)?;

@@ -7,8 +7,10 @@ mod client;
 mod demo;
 mod explain;
 mod grant;
+mod import;
 mod init;
 mod output;
+mod reach;
 mod serve;
 mod user;
 
@@ -29,7 +31,7 @@ const DEFAULT_CONFIG: &str = "mcpgate.toml";
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Start with:\n  mcpgate demo\n  mcpgate serve --url http://127.0.0.1:3000/mcp"
+    after_help = "Start with:\n  mcpgate demo\n  mcpgate serve --url http://127.0.0.1:3000/mcp\n  mcpgate serve -- npx -y @modelcontextprotocol/server-memory"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -42,7 +44,7 @@ struct Cli {
 enum Command {
     /// Try the gateway in front of a small built-in MCP server
     Demo(serve::Listening),
-    /// Run the gateway, from the config file or for one --url
+    /// Run the gateway, from the config file or for one --url or command
     Serve(serve::Serve),
     /// Write a commented config file
     Init(init::Init),

@@ -7,7 +7,7 @@ use clap::Args;
 use super::{Files, output::say, usage_error};
 use crate::{
     app::App,
-    config::{Config, Overrides, Site, Source},
+    config::{Auth, AuthKind, Config, Overrides, Site, Source},
     identity::SETUP_LIFETIME,
     model::{Time, text},
     server::{self, Server},
@@ -18,6 +18,15 @@ pub struct Serve {
     /// Serve this one MCP server at /mcp, without a config file
     #[arg(long)]
     url: Option<String>,
+    /// The same for a stdio server: its program and arguments
+    #[arg(last = true, conflicts_with = "url")]
+    command: Vec<String>,
+    /// Pass this variable on to the program, or set it with NAME=VALUE
+    #[arg(long, value_name = "NAME", requires = "command")]
+    env: Vec<String>,
+    /// The program's working directory [default: one for each user]
+    #[arg(long, value_name = "DIR", requires = "command")]
+    cwd: Option<String>,
     #[command(flatten)]
     listening: Listening,
 }
@@ -39,20 +48,42 @@ impl Listening {
 }
 
 impl Serve {
+    /// The keys of the one server that the command line names, if it does.
+    fn named_server(&self) -> Option<toml::Table> {
+        let variable = |given: &String| match given.split_once('=') {
+            Some((name, value)) => (name.to_owned(), value.into()),
+            None => (
+                given.clone(),
+                toml::Table::from_iter([("env".into(), given.as_str().into())]).into(),
+            ),
+        };
+        let mut keys = toml::toml! {
+            path = "/mcp"
+            title = "your MCP server"
+        };
+        match &self.url {
+            Some(url) => keys.insert("url".into(), url.as_str().into()),
+            None if self.command.is_empty() => return None,
+            None => keys.insert("command".into(), self.command.clone().into()),
+        };
+        keys.insert("env".into(), self.env.iter().map(variable).collect::<toml::Table>().into());
+        keys.extend(self.cwd.clone().map(|cwd| ("cwd".into(), cwd.into())));
+        Some(keys)
+    }
+
     pub(super) async fn run(self, files: &Files) -> anyhow::Result<()> {
+        let (named, given) =
+            (self.named_server(), if self.url.is_some() { "--url" } else { "a command" });
         let overrides = self.listening.overrides(files);
-        let config = match self.url {
+        let config = match named {
             // Other commands would read that file, and its rules would silently not apply.
             Some(_) if files.exist() => usage_error(&format!(
-                "--url serves without a config file, but there is {}; add the server there, or run this elsewhere",
+                "{given} serves without a config file, but there is {}; add the server there, or run this elsewhere",
                 files.path().display()
             )),
-            Some(url) => {
-                let text = format!(
-                    "[servers.mcp]\npath = '/mcp'\ntitle = 'your MCP server'\nurl = {}",
-                    toml::Value::from(url)
-                );
-                Config::parse(Source::generated("--url"), &text, overrides)?
+            Some(keys) => {
+                let text = format!("servers.mcp = {}", toml::Value::from(keys));
+                Config::parse(Source::generated(given), &text, overrides)?
             }
             None => files.load_with(overrides)?,
         };
@@ -91,6 +122,20 @@ async fn banner(app: &App) -> anyhow::Result<String> {
             provider.title,
             site.url(&format!("/signin/{}/callback", provider.name))
         );
+    }
+    for route in &app.routes {
+        let is_configured = matches!(&route.server.auth, Some(Auth { kind: AuthKind::Oauth(upstream), .. }) if upstream.client_id.is_some());
+        if let Some(uri) = route
+            .credentials
+            .as_ref()
+            .and_then(|all| all.redirect_uri(&app.vault))
+            .filter(|_| is_configured)
+        {
+            banner += &format!(
+                "\nThe client at {} must allow this redirect URI:\n  {uri}\n",
+                route.server.title
+            );
+        }
     }
     if config.local.enabled
         && config.providers.is_empty()

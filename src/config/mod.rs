@@ -2,6 +2,7 @@
 //! error that names its line.
 
 mod admission;
+mod auth;
 mod client;
 mod file;
 mod policy;
@@ -11,6 +12,7 @@ mod sections;
 mod server;
 mod site;
 mod source;
+mod transport;
 mod values;
 
 use std::{
@@ -25,14 +27,16 @@ use ipnet::IpNet;
 use toml::Spanned;
 
 pub use admission::Barrier;
+pub use auth::{Auth, AuthKind, Carrier, Upstream};
 pub use client::Client;
 pub use policy::{Allowance, Clause, Limit, Mode, Per, Rule};
 pub use presets::ProviderKind;
 pub use provider::{Local, Provider};
 pub use sections::{Audit, Cimd, Expectation, Outbound, Registration, Scope, Test, Tls, Tokens};
-pub use server::{AuthKind, Endpoint, Server};
+pub use server::{Endpoint, Server};
 pub use site::{Site, is_loopback};
 pub use source::{ConfigError, Place, Source, did_you_mean};
+pub use transport::{Eras, Flavour, Isolate, Program, Remote, Sandbox, Transport, USER_DIR};
 pub use values::{Budget, Period, SecretSource};
 
 use crate::model::{Client as AnyClient, Scopes, Who};
@@ -162,6 +166,13 @@ impl Config {
     pub fn scopes_giving(&self, scope: &str) -> Scopes {
         let declared = self.scopes.keys().map(String::as_str);
         declared.filter(|wider| self.implied_by(wider).contains(&scope)).chain([scope]).collect()
+    }
+
+    /// The files that hold the config, its secrets and the trail.
+    pub fn private_files(&self) -> Vec<PathBuf> {
+        let key = self.tls.as_ref().map(|tls| self.source.path(&tls.key));
+        let output = self.audit.output.clone().filter(|_| !self.audit.writes_to_stdout());
+        self.source.files().iter().cloned().chain(key).chain(output).collect()
     }
 
     /// Whether any rule or limit may read this claim.

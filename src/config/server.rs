@@ -1,6 +1,8 @@
 //! `[servers.NAME]`.
 
-use std::{collections::BTreeMap, str::FromStr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, num::NonZeroU16, path::PathBuf, str::FromStr, sync::Arc, time::Duration,
+};
 
 use http::{HeaderName, Uri};
 use schemars::JsonSchema;
@@ -8,7 +10,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
+    auth::{Auth, AuthFile, AuthKind, Carrier},
     policy::{Clause, Limit, LimitFile, Rule, RuleFile},
+    transport::{Eras, Flavour, Isolate, Program, Remote, Sandbox, Transport, check_variable},
     values::{Lapse, SecretSource, Size, Text, parsed},
 };
 use crate::model::{Principal, UrlPattern, Who, WhoList};
@@ -16,13 +20,22 @@ use crate::model::{Principal, UrlPattern, Who, WhoList};
 /// First path segments that the gateway serves itself, now or in a later version.
 const RESERVED: &str = ".well-known account admin assets authorize healthz introspect readyz register revoke scim setup signin signout token totp";
 
+const MAX_PROCESSES: NonZeroU16 = NonZeroU16::new(64).expect("it is not zero");
+
 /// An MCP server behind the gateway.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Server")]
 pub struct ServerFile {
-    /// The server's Streamable HTTP endpoint.
-    url: Text<Endpoint>,
+    /// The server's endpoint. Give this or `command`.
+    url: Option<Text<Endpoint>>,
+    /// A stdio server's program and arguments. No shell reads them.
+    command: Option<Vec<String>>,
+    /// For a `url`: `"http"` (Streamable HTTP) or `"sse"` (HTTP+SSE of 2024-11-05). Default: detected.
+    transport: Option<Flavour>,
+    /// What it speaks: `"handshake"` (up to 2025-11-25), `"stateless"` (2026-07-28) or `"both"`.
+    /// Default: detected.
+    era: Option<Eras>,
     /// Where the gateway serves it. Default: `"/NAME/mcp"`.
     path: Option<String>,
     /// What the consent page calls it. Default: its name.
@@ -35,13 +48,38 @@ pub struct ServerFile {
     /// Whether people may make personal tokens for it. If it has `clients`, they must also list
     /// `"personal-token"`. Default: the top-level `personal_tokens`.
     pub personal_tokens: Option<bool>,
-    /// The gateway's own credential for the server.
-    auth: Option<Auth>,
+    #[schemars(with = "Option<AuthFile>")]
+    auth: Option<AuthFile>,
     /// Headers for every request to the server, such as an API key or another `Host`.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, SecretSource>")]
     headers: BTreeMap<String, Spanned<SecretSource>>,
-    /// How long the server may take to answer, or to begin a stream. Default: `"5m"`.
+    /// The program's environment, besides `PATH`, `HOME` and a few like them.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, SecretSource>")]
+    env: BTreeMap<String, Spanned<SecretSource>>,
+    /// The program's working directory. Default: `"{user_dir}"`.
+    cwd: Option<String>,
+    /// Who shares a process: one `"user"`, one `"session"`, or everyone (`"shared"`). Default: `"user"`.
+    isolate: Option<Isolate>,
+    /// The most processes of this program. Default: `64`.
+    max_processes: Option<NonZeroU16>,
+    /// Whether the program is told a client's roots, which can replace the directories in `command`.
+    /// Default: `false`.
+    roots: Option<bool>,
+    /// The account that the program runs as. The gateway must run as root. Default: the gateway's.
+    #[schemars(with = "Option<String>")]
+    run_as: Option<Spanned<String>>,
+    /// How the gateway's files are hidden from the program: `"namespace"`, `"landlock"` or `"off"`.
+    /// Default: `"auto"`, the first that works here.
+    sandbox: Option<Sandbox>,
+    /// More files and directories to hide from the program.
+    #[serde(default)]
+    hide: Vec<PathBuf>,
+    /// How long an unused process, or a session that the gateway holds with the server, lasts.
+    /// Default: `"15m"`.
+    idle: Option<Text<Lapse>>,
+    /// How long the server may take to start and answer, or to begin a stream. Default: `"5m"`.
     timeout: Option<Text<Lapse>>,
     /// How long an unused connection to the server stays open. Keep it below the server's own
     /// limit. Default: `"4s"`.
@@ -63,36 +101,20 @@ pub struct ServerFile {
     pub limits: Vec<Spanned<LimitFile>>,
 }
 
-/// The gateway's own credential for a server.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Auth {
-    /// `"bearer"` sends `token` in the `Authorization` header.
-    #[serde(rename = "type")]
-    pub kind: AuthKind,
-    /// The token.
-    #[schemars(with = "SecretSource")]
-    pub token: Spanned<SecretSource>,
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum AuthKind {
-    Bearer,
-}
-
 #[derive(Debug)]
 pub struct Server {
     pub name: String,
     pub title: String,
     /// Starts with a slash and does not end with one.
     pub path: String,
-    pub url: Uri,
+    pub transport: Transport,
+    /// `None` if they are to be detected.
+    pub eras: Option<Eras>,
     pub allow: WhoList,
     pub clients: Option<Vec<UrlPattern>>,
     pub personal_tokens: bool,
     pub auth: Option<Auth>,
-    pub headers: Vec<(HeaderName, Spanned<SecretSource>)>,
+    pub idle: Duration,
     pub timeout: Duration,
     pub keep_alive: Duration,
     pub max_request: usize,
@@ -104,6 +126,33 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn remote(&self) -> Option<&Remote> {
+        match &self.transport {
+            Transport::Remote(remote) => Some(remote),
+            _ => None,
+        }
+    }
+
+    pub fn program(&self) -> Option<&Program> {
+        match &self.transport {
+            Transport::Program(program) => Some(program),
+            _ => None,
+        }
+    }
+
+    pub fn tells_users_apart(&self) -> bool {
+        let has_own_process =
+            self.program().is_some_and(|program| program.isolate != Isolate::Shared);
+        let is_told =
+            self.auth.as_ref().is_some_and(|auth| matches!(auth.kind, AuthKind::Jwt { .. }));
+        has_own_process || is_told || self.needs_connection()
+    }
+
+    /// Whether each person must connect an account or a key of their own.
+    pub fn needs_connection(&self) -> bool {
+        self.auth.as_ref().is_some_and(Auth::is_personal)
+    }
+
     pub fn clauses(&self) -> impl Iterator<Item = &Clause> {
         self.rules
             .iter()
@@ -122,26 +171,27 @@ impl Server {
 
 impl ServerFile {
     pub fn validate(
-        self,
+        mut self,
         name: &str,
         rules: Vec<Arc<Rule>>,
         limits: Vec<Arc<Limit>>,
     ) -> Result<Server, String> {
         check_identifier("a server's name", name)?;
-        let mut headers = Vec::new();
-        for (header, value) in self.headers {
-            headers.push((check_header(&header, self.auth.is_some())?, value));
-        }
+        self.check_keys()?;
+        let url = self.url.as_ref().map(|url| url.0.0.to_string());
+        let auth = self.auth.take().map(|auth| auth.validate(url.as_deref())).transpose()?;
+        let transport = self.take_transport(auth.as_ref())?;
         Ok(Server {
             name: name.to_owned(),
             title: self.title.unwrap_or_else(|| name.to_owned()),
             path: check_path(&self.path.unwrap_or_else(|| format!("/{name}/mcp")))?,
-            url: self.url.0.0,
+            transport,
+            eras: self.era,
             allow: self.allow.map_or_else(WhoList::everyone, |allow| WhoList(parsed(allow))),
             clients: self.clients.map(parsed),
             personal_tokens: self.personal_tokens.unwrap_or(true),
-            auth: self.auth,
-            headers,
+            auth,
+            idle: self.idle.unwrap_or(Text::seconds(900)).get(),
             timeout: self.timeout.unwrap_or(Text::seconds(300)).get(),
             keep_alive: self.keep_alive.unwrap_or(Text::seconds(4)).get(),
             max_request: self.max_request.unwrap_or(Text::kib(8 << 10)).get(),
@@ -150,6 +200,77 @@ impl ServerFile {
             rules,
             limits,
         })
+    }
+
+    fn check_keys(&self) -> Result<(), String> {
+        let (url, command) = (("url", self.url.is_some()), ("command", self.command.is_some()));
+        if url.1 == command.1 {
+            return Err("a server has either a `url` or a `command`".into());
+        }
+        let keys = [
+            ("transport", self.transport.is_some(), url),
+            ("headers", !self.headers.is_empty(), url),
+            ("keep_alive", self.keep_alive.is_some(), url),
+            ("env", !self.env.is_empty(), command),
+            ("cwd", self.cwd.is_some(), command),
+            ("isolate", self.isolate.is_some(), command),
+            ("max_processes", self.max_processes.is_some(), command),
+            ("roots", self.roots.is_some(), command),
+            ("run_as", self.run_as.is_some(), command),
+            ("sandbox", self.sandbox.is_some(), command),
+            ("hide", !self.hide.is_empty(), command),
+        ];
+        if let Some((key, _, (needed, _))) =
+            keys.iter().find(|(_, is_set, (_, has))| *is_set && !has)
+        {
+            return Err(format!("`{key}` has no effect on a server without a `{needed}`"));
+        }
+        if self.transport == Some(Flavour::Sse)
+            && self.era.is_some_and(|era| era != Eras::Handshake)
+        {
+            return Err(r#"`transport = "sse"` has only the `era` "handshake""#.into());
+        }
+        Ok(())
+    }
+
+    fn take_transport(&mut self, auth: Option<&Auth>) -> Result<Transport, String> {
+        let carrier = auth.map(|auth| &auth.carrier);
+        if let Some(url) = self.url.take() {
+            let mut headers = Vec::new();
+            for (written, value) in std::mem::take(&mut self.headers) {
+                let name = check_header(&written)?;
+                if matches!(carrier, Some(Carrier::Header(taken)) if *taken == name) {
+                    return Err(format!("`auth` and `headers` both set `{written}`"));
+                }
+                headers.push((name, value));
+            }
+            return Ok(Transport::Remote(Remote {
+                url: url.0.0,
+                flavour: self.transport,
+                headers,
+            }));
+        }
+        if let Some(Carrier::Variable(name)) = carrier
+            && self.env.contains_key(name)
+        {
+            return Err(format!("`auth` and `env` both set `{name}`"));
+        }
+        let env = std::mem::take(&mut self.env).into_iter();
+        let program = Program {
+            command: self.command.take().unwrap_or_default(),
+            env: env
+                .map(|(name, value)| Ok((check_variable(name)?, value)))
+                .collect::<Result<_, String>>()?,
+            cwd: self.cwd.take(),
+            isolate: self.isolate.unwrap_or_default(),
+            max_processes: self.max_processes.unwrap_or(MAX_PROCESSES),
+            roots: self.roots.unwrap_or_default(),
+            run_as: self.run_as.take(),
+            sandbox: self.sandbox.unwrap_or_default(),
+            hide: std::mem::take(&mut self.hide),
+        };
+        program.check(auth.is_some())?;
+        Ok(Transport::Program(program))
     }
 }
 
@@ -176,16 +297,13 @@ fn check_path(written: &str) -> Result<String, String> {
     Ok(format!("/{path}"))
 }
 
-fn check_header(written: &str, has_auth: bool) -> Result<HeaderName, String> {
+pub fn check_header(written: &str) -> Result<HeaderName, String> {
     const OURS: &str = "accept-encoding connection content-encoding content-length content-type \
         mcp-method mcp-name mcp-protocol-version mcp-session-id te transfer-encoding upgrade";
     let name =
         HeaderName::from_str(written).map_err(|_| format!("`{written}` is not a header name"))?;
     if OURS.split_whitespace().any(|ours| name == ours) {
         return Err(format!("the gateway sets `{written}` itself"));
-    }
-    if has_auth && name == http::header::AUTHORIZATION {
-        return Err("`auth` and `headers` both set `Authorization`".into());
     }
     Ok(name)
 }

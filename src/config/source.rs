@@ -49,19 +49,36 @@ pub struct Source {
     directory: PathBuf,
     /// Where each line ends. Text that no person wrote has no lines to point at.
     line_ends: Option<Vec<usize>>,
+    files: Vec<PathBuf>,
 }
 
 impl Source {
     pub fn file(path: &Path, text: &str) -> Self {
+        let directory = path.parent().unwrap_or(Path::new("")).to_owned();
+        let mut files = vec![path.to_owned()];
+        if let Ok(table) = toml::from_str(text) {
+            find_secret_files(&table, &mut |file| files.push(directory.join(file)));
+        }
         Self {
             name: path.display().to_string(),
-            directory: path.parent().unwrap_or(Path::new("")).to_owned(),
             line_ends: Some(text.match_indices('\n').map(|(at, _)| at).collect()),
+            directory,
+            files,
         }
     }
 
     pub fn generated(name: &str) -> Self {
-        Self { name: name.to_owned(), directory: PathBuf::new(), line_ends: None }
+        Self {
+            name: name.to_owned(),
+            directory: PathBuf::new(),
+            line_ends: None,
+            files: Vec::new(),
+        }
+    }
+
+    /// The file itself, and each one that it names as a secret.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     pub fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T, ConfigError> {
@@ -116,6 +133,20 @@ impl Source {
             )),
             secret => Ok(secret.to_owned().into()),
         }
+    }
+}
+
+/// Goes by shape, so that no secret's file is missed when a key is added.
+fn find_secret_files(value: &toml::Value, found: &mut impl FnMut(&str)) {
+    match value {
+        toml::Value::Table(table) => match table.get("file").and_then(toml::Value::as_str) {
+            Some(file) if table.len() == 1 => found(file),
+            _ => table.values().for_each(|value| find_secret_files(value, found)),
+        },
+        toml::Value::Array(values) => {
+            values.iter().for_each(|value| find_secret_files(value, found))
+        }
+        _ => {}
     }
 }
 

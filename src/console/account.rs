@@ -19,6 +19,8 @@ struct AccountPage<'a> {
     user: &'a User,
     site: &'a str,
     servers: Vec<&'a Server>,
+    /// Those that need an account or key of their own, and when they connected it.
+    connections: Vec<(&'a Server, Option<Time>)>,
     /// Those for which a personal token can be made, and the scopes that it can have there.
     token_servers: Vec<&'a Server>,
     token_scopes: Vec<(&'a str, Option<&'a str>)>,
@@ -40,6 +42,10 @@ pub async fn show(visit: Visit) -> HttpResponse {
             .map(|server| &**server)
             .filter(|server| server.admits(&principal))
             .collect();
+        let mut connections = Vec::new();
+        for server in servers.iter().copied().filter(|server| server.needs_connection()) {
+            connections.push((server, app.vault.connected_at(user, server).await?));
+        }
         let token_servers: Vec<_> = servers
             .iter()
             .copied()
@@ -71,6 +77,7 @@ pub async fn show(visit: Visit) -> HttpResponse {
                 .collect(),
             user,
             servers,
+            connections,
             token_servers,
         };
         Ok(browser.show(StatusCode::OK, &page))

@@ -5,12 +5,12 @@ use std::time::Duration;
 use actix_web::{HttpResponse, http::StatusCode};
 use askama::Template;
 
-use super::account::day;
+use super::{account::day, posted};
 use crate::{
     access::GrantError,
     config::Config,
-    model::{BASE_SCOPE, Event, Grant, Kind, User, text},
-    pages::{self, Browser, Form, Problem},
+    model::{BASE_SCOPE, Event, Grant, Kind, text},
+    pages::{self, Problem},
     web::{SmallBody, Visit},
 };
 
@@ -104,18 +104,6 @@ pub async fn revoke(visit: Visit, body: SmallBody) -> HttpResponse {
     }
     .await;
     pages::conclude(&visit, event, result).await
-}
-
-async fn posted(
-    visit: &Visit,
-    body: SmallBody,
-    event: &mut Event<'_>,
-) -> Result<(User, Form), Box<Problem>> {
-    let browser = Browser::of(visit);
-    let form = browser.form(body)?;
-    let user = browser.signed_in().await?.ok_or_else(Problem::expired)?.user;
-    event.set_user(&user);
-    Ok((user, form))
 }
 
 fn describe(grant: &Grant, event: &mut Event<'_>) {

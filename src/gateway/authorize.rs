@@ -7,7 +7,7 @@ use super::{Exchange, Gateway, Refusal, handles::RequestState, parse::Parsed};
 use crate::{
     access::Caller,
     config::Rule,
-    mcp::{Method, answer::Hints},
+    mcp::{Era, Method, answer::Hints, era::TASKS_EXTENSION},
     model::{Target, TargetKind},
     policy::{Arguments, Call, Finding},
     store::TaskOrigin,
@@ -31,11 +31,16 @@ pub async fn authorize<'r>(
     exchange: &mut Exchange,
 ) -> Result<Authorized<'r>, Box<Refusal>> {
     let (message, verb) = (&parsed.message, parsed.verb());
-    if message.method.as_deref().is_some_and(|method| !gateway.route.policy.knows(method)) {
-        return Err(Refusal::UnknownMethod {
-            is_stateless: parsed.head.mirrors.is_stateless(message),
-        }
-        .into());
+    let is_stateless = parsed.era() == Era::Stateless;
+    let is_gone = is_stateless
+        && matches!(
+            message.known,
+            Some(Method::Subscribe | Method::Unsubscribe | Method::TaskResult)
+        );
+    if is_gone
+        || message.method.as_deref().is_some_and(|method| !gateway.route.policy.knows(method))
+    {
+        return Err(Refusal::UnknownMethod { is_stateless }.into());
     }
     let session = parsed.head.session.map(|sealed| gateway.open_session(caller, sealed.as_bytes()));
     let session = session.map(|opened| opened.ok_or(Refusal::UnknownSession)).transpose()?;
@@ -53,13 +58,26 @@ pub async fn authorize<'r>(
             task,
             caller.actor().principal.key(),
         ));
-        origins.push(origin.await?.ok_or(Refusal::UnknownTask)?);
+        let has_tasks =
+            !is_stateless || message.capabilities.is_none_or(|json| json.contains(TASKS_EXTENSION));
+        origins.push(origin.await?.ok_or(if has_tasks {
+            Refusal::UnknownTask
+        } else {
+            Refusal::LacksTasks
+        })?);
     }
     if let [TaskOrigin { target: Some(target) }] = &origins[..] {
         exchange.target = Some(target.clone());
     }
 
-    let mut hearing = Hearing { gateway, caller, limits: Vec::new(), lacking_scope: Vec::new() };
+    let mut hearing = Hearing {
+        gateway,
+        caller,
+        parsed,
+        session: session.as_deref(),
+        limits: Vec::new(),
+        lacking_scope: Vec::new(),
+    };
     let given = Arguments::Given(message.arguments);
     let arguments =
         if message.known == Some(Method::Complete) { Arguments::Unknown } else { given };
@@ -76,17 +94,20 @@ pub async fn authorize<'r>(
         hearing.hear(call, exchange).await?;
     }
     // Stepping up would be in vain if anything else stood in the way, so this comes last.
-    if !hearing.lacking_scope.is_empty() {
-        return Err(Refusal::LacksScope(hearing.lacking_scope).into());
+    let Hearing { mut limits, lacking_scope, .. } = hearing;
+    if !lacking_scope.is_empty() {
+        return Err(Refusal::LacksScope(lacking_scope).into());
     }
-    hearing.limits.sort_unstable();
-    hearing.limits.dedup();
-    Ok(Authorized { parsed, session, request_state, limits: hearing.limits, _checked: () })
+    limits.sort_unstable();
+    limits.dedup();
+    Ok(Authorized { parsed, session, request_state, limits, _checked: () })
 }
 
 struct Hearing<'a> {
     gateway: &'a Gateway,
     caller: &'a Caller,
+    parsed: &'a Parsed<'a>,
+    session: Option<&'a [u8]>,
     limits: Vec<usize>,
     lacking_scope: Vec<Arc<Rule>>,
 }
@@ -100,11 +121,9 @@ impl Hearing<'_> {
         let case = policy.case(self.caller.actor(), gateway.standing(self.caller), call);
         let hints = match call.target {
             Some(Target { kind: TargetKind::Tool, name }) if case.needs_hints() => {
-                match gateway.route.backend.tool(&gateway.pool, name).await {
-                    Ok(hints) => hints.unwrap_or_default(),
-                    Err(error) if case.enforces_hints() => {
-                        return Err(Refusal::Backend(error).into());
-                    }
+                match gateway.tool(self.caller, self.parsed, self.session, name).await {
+                    Ok(tool) => tool.unwrap_or_default().hints,
+                    Err(refusal) if case.enforces_hints() => return Err(refusal),
                     Err(_) => Hints::default(),
                 }
             }

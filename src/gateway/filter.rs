@@ -96,7 +96,7 @@ pub async fn message(
     }
     if let Some(result) = answer.result {
         exchange.outcome.get_or_insert(Outcome::Ok);
-        filter_result(gateway, caller, (&answer, result), exchange, &mut splices).await?;
+        filter_result(gateway, caller, (bytes, &answer, result), exchange, &mut splices).await?;
     }
     Ok(if splices.is_empty() {
         Filtered::Unchanged
@@ -109,14 +109,19 @@ pub async fn message(
 async fn filter_result(
     gateway: &Gateway,
     caller: &Caller,
-    (answer, result): (&Answer<'_>, usize),
+    (bytes, answer, result): (&[u8], &Answer<'_>, usize),
     exchange: &Exchange,
     splices: &mut Splices,
 ) -> Result<(), StoreError> {
     let (route, restricts) = (&gateway.route, gateway.route.policy.restricts());
     for list in &answer.lists {
+        if list.kind == Some(TargetKind::Tool) {
+            route.backend.catalogue.learn(bytes, &list.items);
+        }
         Box::pin(filter_list(gateway, caller, list, splices)).await?;
     }
+    // What a server tells one user, by their own credential or process, is not for a shared cache.
+    let restricts = restricts || route.server.tells_users_apart();
     match &answer.cache_scope {
         Some(scope) if restricts => splices.replace(scope.clone(), PRIVATE),
         None if restricts && answer.is_stateless && !answer.lists.is_empty() => {
@@ -171,9 +176,6 @@ async fn filter_list(
         splices.retain(own.into_iter());
         return Ok(());
     };
-    if kind == TargetKind::Tool {
-        route.backend.catalogue.learn(&list.items);
-    }
     if route.policy.restricts() {
         splices.retain(list.items.iter().map(|item| {
             let is_shown = item

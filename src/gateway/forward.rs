@@ -1,17 +1,16 @@
-//! Forward: send the client's bytes on, under headers that are built from nothing.
-//!
-//! actix-web and hyper use different versions of the `http` crate; requests are converted here.
+//! Forward: send the client's bytes on, with the server's own credential.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use http::{Method, StatusCode};
 
-use super::{Exchange, Gateway, Refusal, authorize::Authorized, limit::Permit};
+use super::{Exchange, Gateway, Refusal, authorize::Authorized, limit::Permit, parse::Parsed};
 use crate::{
     access::Caller,
-    backend::{BackendError, Reply},
-    mcp::{headers, json::Splices},
+    backend::{BackendError, Behalf, Credential, Profile, Reply, Request, Tool},
+    credentials::{CredentialError, Holder},
+    mcp::json::Splices,
 };
 
 /// Most calls are answered sooner, and so never touch what all workers share to hear of revocations.
@@ -23,36 +22,36 @@ pub async fn forward(
     permit: Permit<'_>,
     exchange: &mut Exchange,
 ) -> Result<Reply, Box<Refusal>> {
-    let request = permit.into_request();
-    let method = Method::from_bytes(request.parsed.head.method.as_str().as_bytes())
+    let authorized = permit.into_request();
+    let (parsed, session) = (authorized.parsed, authorized.session.as_deref());
+    // actix-web and hyper use different versions of the `http` crate.
+    let method = Method::from_bytes(parsed.head.method.as_str().as_bytes())
         .map_err(|_| Refusal::WrongHttpMethod)?;
-    let body = outgoing_body(gateway, &request, exchange);
+    let body = outgoing_body(gateway, &authorized, exchange);
+    let request = Request {
+        method,
+        mirrors: parsed.head.mirrors,
+        passed: &parsed.head.passed,
+        body,
+        message: &parsed.message,
+    };
+    let send = async |behalf: &Behalf<'_>| gateway.route.backend.send(behalf, &request).await;
     let timeout = gateway.route.server.timeout;
     let mut reply = tokio::select! {
         biased;
-        reply = gateway.route.backend.send(&gateway.pool, method, || outgoing_headers(&request), &body) => {
-            reply.map_err(|error| {
-                if matches!(error, BackendError::Unreachable(_)) {
-                    exchange.receipt.refund_quota();
-                }
-                Refusal::Backend(error)
-            })?
-        }
+        reply = gateway.reach(caller, parsed, session, send) => reply.inspect_err(|refusal| {
+            if refusal.is_before_sending() {
+                exchange.receipt.refund_quota();
+            }
+        })?,
         refusal = gateway.cutoff(caller, timeout, || Refusal::Backend(BackendError::Timeout(timeout))) => {
             return Err(refusal.into());
         }
     };
-    if let Some(session) = reply.headers.get_mut(headers::SESSION) {
-        let sealed = match request.parsed.head.session {
-            Some(sealed) if request.session.as_deref() == Some(session.as_bytes()) => {
-                HeaderValue::from_bytes(sealed.as_bytes())
-            }
-            _ => HeaderValue::try_from(gateway.seal_session(caller, session.as_bytes())),
-        };
-        *session = sealed.map_err(|_| {
-            Refusal::Backend(BackendError::Unreadable("its session id is not a header value"))
-        })?;
-    }
+    reply.session = reply.session.map(|named| match parsed.head.session {
+        Some(sealed) if session == Some(&*named) => Bytes::copy_from_slice(sealed.as_bytes()),
+        _ => gateway.seal_session(caller, &named).into(),
+    });
     Ok(reply)
 }
 
@@ -63,7 +62,9 @@ fn outgoing_body(gateway: &Gateway, request: &Authorized<'_>, exchange: &mut Exc
         parsed.message.replace_request_state(&mut splices, state.server_state.as_deref());
     }
     // Some clients give concurrent calls one id, and a server with sessions then swaps their answers.
-    if let (Some(session), Some(id)) = (&request.session, &exchange.rpc_id) {
+    if let (Some(session), Some(id)) = (&request.session, &exchange.rpc_id)
+        && !Profile::is_one(session)
+    {
         let key = [&*String::from_utf8_lossy(session), id].join("\n");
         exchange.id_in_flight = gateway.route.ids_in_flight.take(&key, 1).map(|(slot, _)| slot);
         if exchange.id_in_flight.is_none() {
@@ -76,34 +77,76 @@ fn outgoing_body(gateway: &Gateway, request: &Authorized<'_>, exchange: &mut Exc
     if splices.is_empty() { parsed.body.clone() } else { splices.apply(parsed.body).into() }
 }
 
-fn outgoing_headers(request: &Authorized<'_>) -> HeaderMap {
-    const MIRRORS: [HeaderName; 4] = [
-        HeaderName::from_static(headers::VERSION),
-        HeaderName::from_static(headers::METHOD),
-        HeaderName::from_static(headers::NAME),
-        HeaderName::from_static(headers::SESSION),
-    ];
-    let head = request.parsed.head;
-    let mut outgoing = HeaderMap::with_capacity(head.passed.len() + 10);
-    if !request.parsed.body.is_empty() {
-        outgoing.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    }
-    let values =
-        [head.mirrors.version, head.mirrors.method, head.mirrors.name, request.session.as_deref()];
-    let mirrors = MIRRORS.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?)));
-    let passed = head
-        .passed
-        .iter()
-        .filter_map(|(name, value)| Some((name.as_str().parse().ok()?, value.as_bytes())));
-    for (name, value) in mirrors.chain(passed) {
-        if let Ok(value) = HeaderValue::from_bytes(value) {
-            outgoing.append(name, value);
+impl Gateway {
+    /// Does `work` at the server for the caller, and once more if their credential has run out.
+    pub(super) async fn reach<T>(
+        &self,
+        caller: &Caller,
+        parsed: &Parsed<'_>,
+        session: Option<&[u8]>,
+        work: impl AsyncFn(&Behalf<'_>) -> Result<T, BackendError>,
+    ) -> Result<T, Box<Refusal>> {
+        let mut behalf = Behalf {
+            pool: &self.pool,
+            owner: caller.actor().principal.key(),
+            grant: Some(caller.grant()),
+            credential: self.credential(caller, None).await?,
+            era: parsed.era(),
+            capabilities: parsed.message.capabilities,
+            is_member: false,
+            session,
+        };
+        let mut may_renew = true;
+        loop {
+            match (work(&behalf).await, behalf.credential.take()) {
+                (Err(BackendError::Refused(StatusCode::UNAUTHORIZED)), Some(refused))
+                    if may_renew =>
+                {
+                    behalf.credential = self.credential(caller, Some(&refused)).await?;
+                    may_renew = false;
+                }
+                (Err(BackendError::Refused(StatusCode::UNAUTHORIZED)), _)
+                    if self.route.server.needs_connection() =>
+                {
+                    return Err(Refusal::Credential(CredentialError::NotConnected).into());
+                }
+                (result, _) => return Ok(result.map_err(Refusal::Backend)?),
+            }
         }
     }
-    outgoing
-}
 
-impl Gateway {
+    async fn credential(
+        &self,
+        caller: &Caller,
+        refused: Option<&Credential>,
+    ) -> Result<Option<Credential>, Box<Refusal>> {
+        let Some(credentials) = &self.route.credentials else { return Ok(None) };
+        let holder = Holder { actor: caller.actor(), serial: caller.serial() };
+        Ok(Some(
+            credentials.get(&self.app.vault, holder, refused).await.map_err(Refusal::Credential)?,
+        ))
+    }
+
+    /// A tool as the server lists it to the caller.
+    pub(super) async fn tool(
+        &self,
+        caller: &Caller,
+        parsed: &Parsed<'_>,
+        session: Option<&[u8]>,
+        name: &str,
+    ) -> Result<Option<Tool>, Box<Refusal>> {
+        let backend = &self.route.backend;
+        match backend.catalogue.fresh(name) {
+            Some(tool) => Ok(Some(tool)),
+            None => {
+                Box::pin(self.reach(caller, parsed, session, async |behalf| {
+                    backend.tool(behalf, name).await
+                }))
+                .await
+            }
+        }
+    }
+
     /// Resolves when the caller loses their access, or with `late` after `limit`.
     pub(super) async fn cutoff(
         &self,

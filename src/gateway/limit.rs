@@ -33,7 +33,8 @@ pub async fn limit<'r>(
     let mut tool = None;
     if let Some((TargetKind::Tool, name)) = &exchange.target
         && meters().any(|meter| meter.is_per_tool())
-        && let Ok(Some(_)) = route.backend.tool(&gateway.pool, name).await
+        && let Ok(Some(_)) =
+            gateway.tool(caller, request.parsed, request.session.as_deref(), name).await
     {
         tool = Some(name.as_str());
     }

@@ -4,7 +4,11 @@ use actix_web::{dev::Payload, http::Method};
 use bytes::Bytes;
 
 use super::{Exchange, Gateway, Refusal, route::Head};
-use crate::{mcp::Message, policy::Verb, web};
+use crate::{
+    mcp::{Era, Message},
+    policy::Verb,
+    web,
+};
 
 /// A request whose headers and body say the same.
 pub struct Parsed<'r> {
@@ -16,6 +20,10 @@ pub struct Parsed<'r> {
 }
 
 impl Parsed<'_> {
+    pub fn era(&self) -> Era {
+        if self.head.mirrors.is_stateless(&self.message) { Era::Stateless } else { Era::Handshake }
+    }
+
     pub fn verb(&self) -> Verb<'_> {
         match (self.message.known, self.message.method.as_deref(), self.head.method) {
             (Some(method), ..) => Verb::Known(method),

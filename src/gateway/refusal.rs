@@ -9,7 +9,8 @@ use crate::{
     access::{Ending, Rejection},
     backend::BackendError,
     config::{Allowance, Limit, Rule},
-    mcp::{Malformed, error, headers::Mismatch},
+    credentials::CredentialError,
+    mcp::{Malformed, era::TASKS_EXTENSION, error, headers::Mismatch},
     model::{Outcome, Scopes, TargetKind, text},
     policy::Finding,
     store::StoreError,
@@ -35,6 +36,7 @@ pub enum Refusal {
     },
     UnknownSession,
     UnknownTask,
+    LacksTasks,
     ForeignRequestState,
     AmbiguousName,
     /// `hidden` is the target, if lists leave it out.
@@ -48,6 +50,7 @@ pub enum Refusal {
         limit: Arc<Limit>,
         wait: Duration,
     },
+    Credential(CredentialError),
     Backend(BackendError),
     Store(StoreError),
     TrailBehind,
@@ -72,6 +75,12 @@ pub struct Explained {
 }
 
 impl Refusal {
+    /// Whether it is certain that the server did nothing.
+    pub fn is_before_sending(&self) -> bool {
+        matches!(self, Self::Credential(_))
+            || matches!(self, Self::Backend(error) if error.is_before_sending())
+    }
+
     /// Words the refusal for the caller, and notes its reason for the trail.
     pub fn explain(self, exchange: &mut Exchange) -> Explained {
         let (mut status, code, outcome) = self.classify();
@@ -80,7 +89,7 @@ impl Refusal {
         if status == 200 && exchange.rpc_id.is_none() {
             status = if exchange.is_listening { 405 } else { 400 };
         }
-        let message = self.message(exchange);
+        let mut message = self.message(exchange);
         let mut data = json!({ "requestId": exchange.id });
         let (mut challenge, mut retry_after) = (None, None);
         match &self {
@@ -92,6 +101,17 @@ impl Refusal {
                 Rejection::Expired(grant) | Rejection::Ended(grant) | Rejection::OtherServer(grant),
             ) => {
                 exchange.grant = Some(*grant);
+            }
+            Self::Credential(CredentialError::NotConnected) => {
+                let (gateway, caller) = (&exchange.gateway, exchange.caller.as_ref());
+                if let Some(user) = caller.and_then(|caller| caller.actor().principal.user()) {
+                    let url = gateway.app.vault.invitation(user, &gateway.route.server);
+                    (message, data["url"]) =
+                        (format!("{message} Open this link, then try again: {url}"), url.into());
+                }
+            }
+            Self::LacksTasks => {
+                data["requiredCapabilities"] = json!({ "extensions": { TASKS_EXTENSION: {} } })
             }
             Self::Denied { rule, .. } => exchange.rule = Some(rule.clause.name.clone()),
             Self::LacksScope(rules) => {
@@ -127,6 +147,8 @@ impl Refusal {
         use Outcome::{Cancelled, Denied, Failed, Invalid, Limited, Unauthenticated};
         match self {
             Self::Store(_)
+            | Self::Credential(CredentialError::Store(_))
+            | Self::Backend(BackendError::Full(_))
             | Self::TrailBehind
             | Self::Ended(Ending::StoreLost)
             | Self::Token(Rejection::Store(_) | Rejection::StoreLost) => {
@@ -160,6 +182,11 @@ impl Refusal {
             }
             Self::Denied { .. } => (200, error::DENIED, Denied),
             Self::OverLimit { .. } => (429, error::OVER_LIMIT, Limited),
+            Self::LacksTasks => (400, error::MISSING_CAPABILITY, Invalid),
+            Self::Credential(CredentialError::NotConnected | CredentialError::NoPerson) => {
+                (200, error::NOT_CONNECTED, Denied)
+            }
+            Self::Credential(_) => (502, error::BAD_BACKEND, Failed),
             Self::Backend(BackendError::Timeout(_)) => (504, error::BACKEND_TIMEOUT, Failed),
             Self::Backend(_) => (502, error::BAD_BACKEND, Failed),
         }
@@ -174,7 +201,7 @@ impl Refusal {
             Self::WrongHost => web::wrong_host(&config.site),
             Self::WrongOrigin(origin) => format!("The origin {:?} is not in `allowed_origins`", text::clip(origin, 128)),
             Self::NoToken => "Sign in first: this server needs an OAuth access token".into(),
-            Self::Store(_) | Self::TrailBehind | Self::Ended(Ending::StoreLost) | Self::Token(Rejection::Store(_) | Rejection::StoreLost) => {
+            Self::Store(_) | Self::Credential(CredentialError::Store(_)) | Self::TrailBehind | Self::Ended(Ending::StoreLost) | Self::Token(Rejection::Store(_) | Rejection::StoreLost) => {
                 "The gateway cannot reach its database; try again shortly".into()
             }
             Self::Token(_) | Self::TokenRanOut => "The access token is not valid, or has expired".into(),
@@ -206,6 +233,10 @@ impl Refusal {
                 format!("This needs the scope '{needed}', and the token has '{held}'. Connect again and allow it.{}", own.unwrap_or_default())
             }
             Self::OverLimit { limit, wait } => over_limit(limit, *wait),
+            Self::LacksTasks => "This needs the client capability for tasks".into(),
+            Self::Credential(CredentialError::NotConnected) => format!("Your account at {server} is not connected, or its connection has lapsed."),
+            Self::Credential(CredentialError::NoPerson) => format!("The server {server} needs a person's own account, which a machine does not have"),
+            Self::Credential(_) => format!("The gateway cannot get a token for the server {server}"),
             Self::Backend(error) => format!("The server {server} {error}"),
         }
     }
@@ -231,6 +262,7 @@ impl Refusal {
             }
             Self::OverLimit { limit, .. } => format!("over {limit} ({})", limit.clause.place),
             Self::Backend(error) => error.diagnosis(),
+            Self::Credential(error) => error.to_string(),
             Self::Store(error) => error.to_string(),
             Self::TrailBehind => "the store has fallen too far behind the audit trail".into(),
             Self::Ended(ending) => ending.to_string(),

@@ -34,15 +34,14 @@ pub fn with_reply(mut exchange: Exchange, reply: Reply) -> HttpResponse {
             "retry-after" => header::RETRY_AFTER,
             "allow" => header::ALLOW,
             headers::VERSION => const { HeaderName::from_static(headers::VERSION) },
-            // `forward` has sealed the first, and only that one may leave.
-            headers::SESSION if reply.headers.get(name) == Some(value) => {
-                const { HeaderName::from_static(headers::SESSION) }
-            }
             _ => continue,
         };
         if let Ok(value) = HeaderValue::from_bytes(value.as_bytes()) {
             response.headers_mut().insert(name, value);
         }
+    }
+    if let Some(Ok(sealed)) = reply.session.map(HeaderValue::from_maybe_shared) {
+        response.headers_mut().insert(const { HeaderName::from_static(headers::SESSION) }, sealed);
     }
     let mut response = finish(&mut exchange, response);
     let body = match (reply.body, exchange.caller.clone()) {

@@ -2,10 +2,7 @@
 
 use actix_web::{
     HttpRequest,
-    http::{
-        Method,
-        header::{HeaderName, HeaderValue},
-    },
+    http::{Method, header::HeaderValue},
 };
 
 use super::{Exchange, Gateway, Refusal};
@@ -32,7 +29,7 @@ pub struct Head<'r> {
     pub session: Option<&'r HeaderValue>,
     pub mirrors: Mirrors<'r>,
     /// Those that go on as they are.
-    pub passed: Vec<(&'r HeaderName, &'r HeaderValue)>,
+    pub passed: Vec<(&'r str, &'r [u8])>,
 }
 
 pub fn route<'r>(
@@ -65,14 +62,14 @@ pub fn route<'r>(
                 continue;
             }
             "accept" | "last-event-id" | "traceparent" | "tracestate" => {
-                passed.push((header, value));
+                passed.push((header.as_str(), value.as_bytes()));
                 continue;
             }
             other if other.starts_with(headers::PARAM_PREFIX) => {
-                if passed.iter().any(|(seen, _)| *seen == header) {
+                if passed.iter().any(|(seen, _)| *seen == other) {
                     return Err(Refusal::RepeatedHeader(other.to_owned()).into());
                 }
-                passed.push((header, value));
+                passed.push((header.as_str(), value.as_bytes()));
                 continue;
             }
             _ => continue,

@@ -4,6 +4,7 @@
 //! another role. Keys never enter the database.
 
 pub mod jwt;
+mod signing;
 
 use std::{
     fs,
@@ -58,18 +59,28 @@ purposes! {
     /// A sign-in that has passed the password and waits for a code.
     SecondFactor = "second factor",
     TotpSecret = "totp secret",
+    /// A person's own credential for a server.
+    Connection = "connection",
+    /// A connection that is under way at a server's authorization server.
+    Connecting = "connecting",
+    /// Names whom a link to connect is for.
+    Invitation = "invitation",
+    /// A consent that waits for the person to connect.
+    Decision = "decision",
 }
 
 struct Key {
     id: [u8; KEY_ID_LENGTH],
     fingerprint: Digest,
     by_purpose: Vec<LessSafeKey>,
+    signing: signing::SigningKey,
 }
 
 impl Key {
     fn derive(secret: &Secret) -> Self {
         let root = Salt::new(HKDF_SHA256, b"mcpgate").extract(secret.expose().as_bytes());
         let identity = expand(&root, "fingerprint");
+        let mut seeds = (0..8).map(|attempt| expand(&root, &format!("signing key {attempt}")));
         let cipher = |label: &&str| {
             let key = UnboundKey::new(&AES_256_GCM_SIV, &expand(&root, label));
             LessSafeKey::new(key.expect("32 bytes are an AES-256 key"))
@@ -78,6 +89,9 @@ impl Key {
             id: std::array::from_fn(|i| identity[i]),
             fingerprint: Digest::of(identity),
             by_purpose: LABELS.iter().map(cipher).collect(),
+            signing: seeds
+                .find_map(|seed| signing::SigningKey::from_seed(&seed))
+                .expect("nearly every seed is a key"),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use base64::prelude::*;
+use http::HeaderValue;
 
 use super::{Message, Method, STATELESS_REVISION, error};
 
@@ -65,12 +66,23 @@ impl Mirrors<'_> {
         }
         compare("Mcp-Method", self.method, message.method.as_deref(), required)?;
         let name = self.name.map(|name| decode(name).ok_or(Mismatch::Differs("Mcp-Name")));
-        let is_named = message.known.is_some_and(|m| m.takes_round_trips() || m.is_about_a_task());
+        let is_named = message
+            .known
+            .is_some_and(|m| m.takes_round_trips() || m.is_about_a_task() && !m.needs_handshake());
         compare("Mcp-Name", name.transpose()?.as_deref(), message.name(), required && is_named)
     }
 }
 
-fn decode(value: &[u8]) -> Option<Cow<'_, [u8]>> {
+/// `text` as the value of a header that mirrors it.
+pub fn encode(text: &str) -> HeaderValue {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+        && text.trim() == text
+        && !text.starts_with("=?base64?");
+    let encoded = || format!("=?base64?{}?=", BASE64_STANDARD.encode(text)).try_into();
+    if is_plain { text.try_into() } else { encoded() }.expect("both are printable ASCII")
+}
+
+pub fn decode(value: &[u8]) -> Option<Cow<'_, [u8]>> {
     match value.strip_prefix(b"=?base64?").and_then(|rest| rest.strip_suffix(b"?=")) {
         Some(encoded) => BASE64_STANDARD.decode(encoded).ok().map(Cow::Owned),
         None => value.is_ascii().then_some(Cow::Borrowed(value)),

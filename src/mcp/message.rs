@@ -4,8 +4,9 @@
 use std::{borrow::Cow, ops::Range};
 
 use super::{
-    Method, VERSION_KEY, error,
+    Method, STATELESS_REVISION, error,
     json::{self, Cursor, Splices, Unexpected},
+    meta,
 };
 use crate::model::{Target, TargetKind, text};
 
@@ -16,8 +17,17 @@ const MAX_NAME: usize = 8192;
 const MAX_SUBSCRIPTIONS: usize = 1024;
 
 const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
-const PARAMS_KEYS: &[&str] =
-    &["name", "uri", "arguments", "_meta", "taskId", "requestState", "ref", "notifications"];
+const PARAMS_KEYS: &[&str] = &[
+    "name",
+    "uri",
+    "arguments",
+    "_meta",
+    "taskId",
+    "requestState",
+    "inputResponses",
+    "ref",
+    "notifications",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Malformed {
@@ -72,6 +82,8 @@ pub struct Message<'a> {
     pub known: Option<Method>,
     /// The revision stated in `_meta`.
     pub version: Option<Cow<'a, str>>,
+    /// The client's capabilities in `_meta`, as JSON.
+    pub capabilities: Option<&'a str>,
     /// `params.arguments`, as JSON.
     pub arguments: Option<&'a str>,
     pub request_state: Option<Span<'a>>,
@@ -210,13 +222,18 @@ impl<'a> Message<'a> {
     }
 
     fn read_meta(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Malformed> {
-        strict_object(cursor, &[VERSION_KEY], |key, cursor| {
-            match key {
-                VERSION_KEY => self.version = Some(cursor.text()?),
-                _ => _ = cursor.skip()?,
-            }
-            Ok(())
-        })
+        strict_object(
+            cursor,
+            &[meta::VERSION, meta::CAPABILITIES, "progressToken"],
+            |key, cursor| {
+                match key {
+                    meta::VERSION => self.version = Some(cursor.text()?),
+                    meta::CAPABILITIES => self.capabilities = Some(&self.body[cursor.skip()?]),
+                    _ => _ = cursor.skip()?,
+                }
+                Ok(())
+            },
+        )
     }
 
     fn read_reference(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Malformed> {
@@ -275,6 +292,13 @@ impl<'a> Message<'a> {
             return Err(Malformed::Params("a name, URI or task id has at most 8 KiB"));
         }
         let missing = match self.known {
+            // No later stage lets it pass.
+            Some(method)
+                if method.needs_handshake()
+                    && self.version.as_deref() >= Some(STATELESS_REVISION) =>
+            {
+                return Ok(());
+            }
             Some(Method::Complete) if self.reference.is_none() => {
                 "`params.ref` must name one prompt or one resource"
             }

@@ -90,6 +90,21 @@ impl Method {
         matches!(self, Self::GetTask | Self::UpdateTask | Self::CancelTask | Self::TaskResult)
     }
 
+    /// Whether revision 2026-07-28 did away with it.
+    pub fn needs_handshake(self) -> bool {
+        use Method::*;
+        matches!(
+            self,
+            Initialize | Ping | SetLevel | Subscribe | Unsubscribe | TaskResult | ListTasks
+        )
+    }
+
+    /// Whether its result says how it may be cached, from 2026-07-28 on.
+    pub fn is_cacheable(self) -> bool {
+        use Method::*;
+        matches!(self, ListTools | ListPrompts | ListResources | ListTemplates | ReadResource)
+    }
+
     /// Whether the answer may be `input_required`, so that the call takes several round trips.
     pub fn takes_round_trips(self) -> bool {
         matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)

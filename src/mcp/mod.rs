@@ -1,22 +1,21 @@
-//! The wire format of MCP, for every revision from 2025-03-26 on. No I/O.
+//! The wire format of MCP, for every revision. No I/O.
 
 pub mod answer;
+mod draft;
+pub mod era;
 pub mod error;
 pub mod headers;
 pub mod json;
 mod message;
 mod method;
+mod params;
 pub mod sse;
 
+pub use draft::Draft;
+pub use era::{Era, Greeting, HANDSHAKE_REVISION, LogLevel, STATELESS_REVISION, meta};
 pub use message::{Malformed, Message, Span, is_variant_of};
 pub use method::Method;
-
-/// The first revision without a handshake, in which each request mirrors its body in headers.
-pub const STATELESS_REVISION: &str = "2026-07-28";
-/// The last revision with a handshake.
-pub const HANDSHAKE_REVISION: &str = "2025-11-25";
-/// Where a stateless request states its revision, in `params._meta`.
-pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+pub use params::Param;
 
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use bytes::{Bytes, BytesMut};
 
+use super::Draft;
+
 pub const MEDIA_TYPE: &str = "text/event-stream";
 /// A comment: clients ignore it, and proxies see that the stream is alive.
 pub const HEARTBEAT: Bytes = Bytes::from_static(b":\n\n");
@@ -77,6 +79,25 @@ impl Event {
     /// An event that carries one line of JSON.
     pub fn message(json: &str) -> Self {
         Self(format!("event: message\ndata: {json}\n\n").into())
+    }
+
+    pub fn of(message: &Draft) -> Self {
+        Self(message.framed("event: message\ndata: ", "\n\n"))
+    }
+
+    /// A field other than `data`.
+    pub fn field(&self, name: &str) -> Option<&[u8]> {
+        let values =
+            self.lines().filter_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"));
+        values.last().map(<[u8]>::trim_ascii)
+    }
+
+    /// [`Self::data`], to keep.
+    pub fn shared_data(&self) -> Bytes {
+        match self.data() {
+            Cow::Borrowed(data) => self.0.slice_ref(data),
+            Cow::Owned(data) => data.into(),
+        }
     }
 
     /// The event's `data` lines, joined.

@@ -137,7 +137,7 @@ async fn authorize(visit: &Visit, event: &mut Event<'_>) -> Result<HttpResponse,
         scope,
     };
     check_access(visit, &request, server, &signed_in.user)?;
-    Ok(consent::show(visit, &browser, &signed_in, &client, server, &request, &errand))
+    consent::show(visit, &browser, &signed_in, &client, server, &request, &errand).await
 }
 
 pub async fn find_client(

@@ -1,18 +1,20 @@
 //! The consent page, and the person's answer. It is shown for every authorization, so an earlier
 //! yes to one client, redirect URI or server never covers another.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use actix_web::{HttpResponse, http::StatusCode};
 use askama::Template;
+use serde::{Deserialize, Serialize};
 
 use super::authorize::{Request, check_access, find_client};
 use crate::{
     access::{Consent, GrantError},
+    app::Route,
     config::Server,
     keys::Purpose,
     model::{
-        BASE_SCOPE, Client, ClientKind, Event, Kind, Outcome,
+        BASE_SCOPE, Client, ClientKind, Digest, Event, Id, Kind, Outcome, Scopes, User,
         redirect::{self, Destination},
     },
     pages::{self, Browser, Errand, Problem, SignedIn},
@@ -37,10 +39,22 @@ struct ConsentPage<'a> {
     redirect_host: String,
     /// Whether the redirect leads to a program on the person's own device.
     is_local: bool,
+    /// Whether they will be asked to connect an account or a key of their own.
+    must_connect: bool,
     base_description: &'a str,
     /// The scopes beyond the base one: those asked for, and those that the person may add.
     asked: Vec<ScopeLine<'a>>,
     optional: Vec<ScopeLine<'a>>,
+}
+
+/// A person's yes.
+#[derive(Serialize, Deserialize)]
+struct Decision {
+    request: Request,
+    /// The scopes that they ticked.
+    added: Scopes,
+    /// Makes it work once.
+    nonce: Id,
 }
 
 struct ScopeLine<'a> {
@@ -48,7 +62,7 @@ struct ScopeLine<'a> {
     description: Option<&'a str>,
 }
 
-pub fn show(
+pub async fn show(
     visit: &Visit,
     browser: &Browser<'_>,
     signed_in: &SignedIn,
@@ -56,7 +70,7 @@ pub fn show(
     server: &Server,
     request: &Request,
     errand: &Errand,
-) -> HttpResponse {
+) -> Result<HttpResponse, Box<Problem>> {
     let (app, redirect_uri) = (&visit.app, request.redirect.uri());
     let line = |name| ScopeLine {
         name,
@@ -65,8 +79,8 @@ pub fn show(
     let is_implied = |scope: &str| {
         request.scope.iter().any(|asked| app.config.implied_by(asked).contains(&scope))
     };
-    let offered =
-        app.route(&server.name).into_iter().flat_map(|route| route.policy.scopes().iter());
+    let route = app.route(&server.name).ok_or_else(Problem::expired)?;
+    let offered = route.policy.scopes().iter();
     let page = ConsentPage {
         form: browser.form_token(),
         request: app.keys.seal_value(
@@ -76,6 +90,7 @@ pub fn show(
             request,
         ),
         errand: errand.seal(visit),
+        must_connect: !app.unconnected(route, &signed_in.user).await?.is_empty(),
         publisher: client.kind.document_host(&client.id),
         username: signed_in.user.shown_name(),
         server_url: app.config.site.url(&server.path),
@@ -90,7 +105,7 @@ pub fn show(
         server,
         redirect_uri,
     };
-    browser.show(StatusCode::OK, &page)
+    Ok(browser.show(StatusCode::OK, &page))
 }
 
 pub async fn answer(visit: Visit, body: SmallBody) -> HttpResponse {
@@ -115,28 +130,89 @@ async fn decide(
         form.field("request"),
     );
     let request: Request = request.ok_or_else(Problem::expired)?;
-    event.server = Some(request.server.clone().into());
 
-    // The client, the config and the user may all have changed while the page was open.
-    let client = find_client(visit, &request.client_id, event).await?;
-    let is_registered =
-        client.redirect_uris.iter().any(|uri| redirect::matches(uri, request.redirect.uri()));
-    let route =
-        app.route(&request.server).filter(|_| is_registered).ok_or_else(Problem::expired)?;
+    let decision = Decision { added: form.ticked("also").collect(), nonce: Id::random(), request };
+    let (client, route) = recheck(visit, &decision.request, event).await?;
     if form.field("decision") != "allow" {
         event.refuse(Outcome::Denied, "the person said no");
+        let request = &decision.request;
         return Ok(pages::redirect(&request.redirect.with_error(
             visit,
             "access_denied",
             "the user denied the request",
         )));
     }
-    check_access(visit, &request, &route.server, &user)?;
+    check_access(visit, &decision.request, &route.server, &user)?;
 
-    let added = form.ticked("also").filter(|scope| route.policy.scopes().contains(scope));
+    // Only now, so that a server's remembered yes never stands in for ours.
+    let unconnected = app.unconnected(route, &user).await?;
+    if unconnected.is_empty() {
+        return grant(visit, &user, (&client, route), decision, event).await;
+    }
+    let sealed = app.keys.seal_value(
+        Purpose::Decision,
+        digest.as_str().as_bytes(),
+        visit.now + LIFETIME,
+        &decision,
+    );
+    let errand = Errand::to(&format!("/authorize/finish?decision={sealed}"));
+    event.reason = Some("the person is to connect their own account first".into());
+    Ok(pages::redirect(&errand.after_connecting(
+        visit,
+        &unconnected,
+        unconnected[0] == route.server.name,
+    )))
+}
+
+/// Where a person who has said yes comes back to, once they have connected or declined to.
+pub async fn finish(visit: Visit) -> HttpResponse {
+    let mut event = visit.event(Kind::Consent, "consent");
+    let result = async {
+        let (app, browser) = (&visit.app, Browser::of(&visit));
+        let SignedIn { user, digest } = browser.signed_in().await?.ok_or_else(Problem::expired)?;
+        event.set_user(&user);
+        let query = visit.query();
+        let sealed = query.get("decision")?.unwrap_or_default();
+        let decision =
+            app.keys.open_value(Purpose::Decision, digest.as_str().as_bytes(), visit.now, sealed);
+        let decision: Decision = decision.ok_or_else(Problem::expired)?;
+        if !app.store.use_once(&Digest::of(decision.nonce.0), visit.now + LIFETIME).await? {
+            return Err(Problem::expired());
+        }
+        let (client, route) = recheck(&visit, &decision.request, &mut event).await?;
+        check_access(&visit, &decision.request, &route.server, &user)?;
+        grant(&visit, &user, (&client, route), decision, &mut event).await
+    }
+    .await;
+    pages::conclude(&visit, event, result).await
+}
+
+/// The client, the config and the user may all have changed while the page was open.
+async fn recheck<'a>(
+    visit: &'a Visit,
+    request: &Request,
+    event: &mut Event<'_>,
+) -> Result<(Arc<Client>, &'a Route), Box<Problem>> {
+    event.server = Some(request.server.clone().into());
+    let client = find_client(visit, &request.client_id, event).await?;
+    let is_registered =
+        client.redirect_uris.iter().any(|uri| redirect::matches(uri, request.redirect.uri()));
+    let route =
+        visit.app.route(&request.server).filter(|_| is_registered).ok_or_else(Problem::expired)?;
+    Ok((client, route))
+}
+
+async fn grant(
+    visit: &Visit,
+    user: &User,
+    (client, route): (&Client, &Route),
+    Decision { request, added, .. }: Decision,
+    event: &mut Event<'_>,
+) -> Result<HttpResponse, Box<Problem>> {
+    let added = added.iter().filter(|scope| route.policy.scopes().contains(scope));
     let consent = Consent {
-        user: &user,
-        client: &client,
+        user,
+        client,
         server: &route.server,
         scope: request.scope.iter().chain(added).collect(),
         asked: request.scope.clone(),
@@ -145,7 +221,7 @@ async fn decide(
     };
     event.name = Some(consent.scope.to_string().into());
     let (grant, code) =
-        app.access.grant(consent, visit.now).await.map_err(|error| match error {
+        visit.app.access.grant(consent, visit.now).await.map_err(|error| match error {
             GrantError::Store(error) => error.into(),
             error => Problem::new(StatusCode::FORBIDDEN, "You don’t have access", error),
         })?;

@@ -23,6 +23,7 @@ pub async fn authorization_server(visit: Visit) -> HttpResponse {
     let mut metadata = json!({
         "issuer": site.issuer(),
         "authorization_endpoint": site.url("/authorize"),
+        "jwks_uri": site.url("/.well-known/jwks.json"),
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
         "grant_types_supported": grant_types,
@@ -71,6 +72,11 @@ pub async fn protected_resource(visit: Visit) -> HttpResponse {
         "scopes_supported": [BASE_SCOPE],
         "bearer_methods_supported": ["header"],
     }))
+}
+
+/// The keys by which a server checks the tokens of `auth = { type = "jwt" }`.
+pub async fn jwks(visit: Visit) -> HttpResponse {
+    document(&visit.app.keys.jwks())
 }
 
 /// A plain 404 is what makes a client try its next guess.

@@ -29,9 +29,11 @@ pub fn routes(routes: &mut web::ServiceConfig, config: &Config) {
         .service(open("/.well-known/oauth-protected-resource{path:.*}", |r| {
             r.get(metadata::protected_resource)
         }))
+        .service(open("/.well-known/jwks.json", |r| r.get(metadata::jwks)))
         .service(open("/.well-known/{rest:.*}", |r| r.to(metadata::not_found)))
         // No CORS here: only the browser itself may come (OAuth 2.1 §3.1).
         .service(web::resource("/authorize").get(authorize::ask).post(consent::answer))
+        .service(web::resource("/authorize/finish").get(consent::finish))
         .service(open("/token", |r| r.post(token::exchange)))
         .service(open("/revoke", |r| r.post(token_status::revoke)))
         .service(open("/introspect", |r| r.post(token_status::introspect)))

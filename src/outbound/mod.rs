@@ -2,6 +2,7 @@
 //! that strangers chose go through the address guard.
 
 mod addresses;
+pub mod tokens;
 
 use std::{error::Error, path::Path, sync::Arc, time::Duration};
 
@@ -35,7 +36,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(8);
 pub type Pool = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
 /// Who chose a URL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Trust {
     Operator,
     Stranger,
@@ -115,15 +116,13 @@ impl Outbound {
         tokio::time::timeout(FETCH_TIMEOUT, exchange).await.map_err(|_| FetchError::Timeout)?
     }
 
-    /// [`Self::fetch`] in the shape that the oauth2 crate takes, for endpoints that the operator chose.
+    /// [`Self::fetch`] in the shape that the oauth2 crate takes.
     pub async fn oauth(
         &self,
         request: oauth2::HttpRequest,
+        trust: Trust,
     ) -> Result<oauth2::HttpResponse, FetchError> {
-        Ok(self
-            .fetch(request.map(Bytes::from), Trust::Operator, MAX_OAUTH_ANSWER)
-            .await?
-            .map(Vec::from))
+        Ok(self.fetch(request.map(Bytes::from), trust, MAX_OAUTH_ANSWER).await?.map(Vec::from))
     }
 
     /// Fetches a JSON document.

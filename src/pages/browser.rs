@@ -80,6 +80,18 @@ impl Errand {
         }
     }
 
+    /// The way here through the connection page of each of `servers`, or with `at_once` past the
+    /// first one's button.
+    pub fn after_connecting(&self, visit: &Visit, servers: &[&str], at_once: bool) -> String {
+        let Some((first, rest)) = servers.split_first() else { return self.path.clone() };
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query
+            .extend_pairs(rest.iter().map(|server| ("then", server)))
+            .append_pair("errand", &self.seal(visit));
+        query.extend_pairs(at_once.then(|| ("form", Browser::of(visit).form_token())));
+        format!("/account/connections/{first}?{}", query.finish())
+    }
+
     pub fn sign_in_first(&self, visit: &Visit) -> HttpResponse {
         redirect(&format!("/signin?errand={}", self.seal(visit)))
     }
@@ -124,14 +136,15 @@ impl<'a> Browser<'a> {
             .because("the form's Origin is not `public_url`"));
         }
         let form = Form(Params::parse(&body.0.map_err(Problem::bad_request)?));
-        let opened = app.keys.open(
-            Purpose::Form,
-            self.secret.expose().as_bytes(),
-            form.field("form").as_bytes(),
-        );
-        opened
-            .map(|_| form)
-            .ok_or_else(|| Problem::expired().because("the form was not given to this browser"))
+        match self.was_given(form.field("form")) {
+            true => Ok(form),
+            false => Err(Problem::expired().because("the form was not given to this browser")),
+        }
+    }
+
+    pub fn was_given(&self, form_token: &str) -> bool {
+        let keys = &self.visit.app.keys;
+        keys.open(Purpose::Form, self.secret.expose().as_bytes(), form_token.as_bytes()).is_some()
     }
 
     pub async fn signed_in(&self) -> Result<Option<SignedIn>, StoreError> {

@@ -58,6 +58,14 @@ impl Problem {
         )
     }
 
+    pub fn flood() -> Box<Self> {
+        Self::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "Try again in a moment",
+            "too many sign-ins came from your network",
+        )
+    }
+
     pub fn advise(mut self: Box<Self>, advice: &'static str) -> Box<Self> {
         self.advice = Some(advice.to_owned());
         self
@@ -103,8 +111,8 @@ impl From<Repeated> for Box<Problem> {
     }
 }
 
-/// Ends a request. `event` is recorded if there is a problem, or if it is an act: a POST, or a
-/// sign-in.
+/// Ends a request. `event` is recorded if there is a problem, or if it is an act: a POST, a
+/// grant or a sign-in.
 pub async fn conclude(
     visit: &Visit,
     mut event: Event<'_>,
@@ -121,6 +129,7 @@ pub async fn conclude(
         problem.page(Some(visit.id))
     });
     let is_act = visit.request.method() == Method::POST
+        || event.grant.is_some()
         || event.kind == Kind::Signin && event.user.is_some();
     if event.outcome != Outcome::Ok || is_act {
         visit.record(event).await;

@@ -7,6 +7,7 @@ use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use actix_web::{HttpResponse, HttpServer, http::StatusCode, middleware::from_fn, web};
 use anyhow::Context;
+use futures_util::future::join_all;
 use tokio::sync::{oneshot, watch};
 
 pub use tls::server_config as tls_config;
@@ -28,6 +29,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(75);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_SECONDS: u64 = 25;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const BACKEND_SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 const QUOTA_IDLE: Duration = Duration::from_mins(5);
 
 /// A gateway that has its port and its store, and does not serve yet.
@@ -39,7 +41,6 @@ pub struct Server {
 
 impl Server {
     pub async fn open(mut config: Config) -> anyhow::Result<Self> {
-        #[cfg(target_os = "linux")]
         raise_open_files_limit();
         let tls = tls_config(&config)?;
         let listener = listen(&config)
@@ -47,6 +48,12 @@ impl Server {
         config.bound_to(listener.local_addr()?);
         let app = App::open(config).await?;
         Writer::check_output(&app.config).context("cannot write to `audit.output`")?;
+        for route in &app.routes {
+            let name = &route.server.name;
+            let warnings =
+                route.backend.prepare().with_context(|| format!("cannot run the server {name}"))?;
+            warnings.iter().for_each(|warning| tracing::warn!(server = name, "{warning}"));
+        }
         Ok(Self { app: Arc::new(app), listener, tls })
     }
 
@@ -87,11 +94,12 @@ impl Server {
         };
         tokio::select! {
             result = server.run() => result?,
-            _ = async { tokio::join!(app.access.watch_store(), sweep(&app), app.providers.keep_rechecking(&app.trail)) } => {}
+            _ = async { tokio::join!(app.access.watch_store(), sweep(&app), sweep_backends(&app), app.providers.keep_rechecking(&app.trail)) } => {}
         }
 
         // Each call holds a receiver until it has been recorded.
         _ = tokio::time::timeout(Duration::from_secs(2), stopping.closed()).await;
+        join_all(app.routes.iter().map(|route| route.backend.stop())).await;
         drop(stop_writer);
         let written = writer.await?.context("the end of the audit trail could not be written");
         app.quotas.release_idle(Time(i64::MAX)).await?;
@@ -101,11 +109,11 @@ impl Server {
 }
 
 /// The usual soft limit of 1024 would allow some 500 streams, each with its two connections.
-#[cfg(target_os = "linux")]
 fn raise_open_files_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    if let Err(error) =
+        getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most))
+    {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
 }
@@ -117,7 +125,7 @@ fn listen(config: &Config) -> std::io::Result<TcpListener> {
     } else {
         tokio::net::TcpSocket::new_v6()
     }?;
-    socket.set_reuseaddr(cfg!(unix))?;
+    socket.set_reuseaddr(true)?;
     socket.bind(config.listen)?;
     socket.listen(4096)?.into_std()
 }
@@ -179,20 +187,25 @@ async fn sweep(app: &App) {
     }
 }
 
-/// Resolves at Ctrl-C, or on Unix at SIGTERM. The handlers are in place when this returns.
-pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()> + Send> {
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        Ok(async move {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        })
+/// Ends the processes and sessions that are idle, or whose user has lost their access.
+async fn sweep_backends(app: &App) {
+    loop {
+        tokio::time::sleep(BACKEND_SWEEP_INTERVAL).await;
+        for route in &app.routes {
+            route.backend.sweep(async |grant| !app.access.has_lapsed(grant).await).await;
+        }
     }
-    #[cfg(not(unix))]
-    Ok(async { _ = tokio::signal::ctrl_c().await })
+}
+
+/// Resolves at Ctrl-C or SIGTERM. The handlers are in place when this returns.
+pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()> + Send> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }

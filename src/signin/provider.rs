@@ -9,7 +9,7 @@ use crate::{
     identity::{Login, Provider, ProviderError},
     keys::Purpose,
     limits::network_of,
-    model::{Event, Kind, text},
+    model::{Event, Kind},
     pages::{self, Browser, Errand, Problem},
     web::{Guards, SmallBody, Visit},
 };
@@ -24,13 +24,7 @@ pub async fn begin(visit: Visit, guards: Data<Guards>, body: SmallBody) -> HttpR
         let (app, browser, provider) =
             (&visit.app, Browser::of(&visit), named(&visit, &mut event)?);
         let errand = Errand::open(&visit, browser.form(body)?.field("errand"))?;
-        guards.provider_logins.take(network_of(visit.address)).map_err(|_| {
-            Problem::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                "Try again in a moment",
-                "too many sign-ins came from your network",
-            )
-        })?;
+        guards.provider_logins.take(network_of(visit.address)).map_err(|_| Problem::flood())?;
         let (url, login) = provider
             .begin(errand.switches_account)
             .await
@@ -68,14 +62,12 @@ async fn finish(visit: &Visit, event: &mut Event<'_>) -> Result<HttpResponse, Bo
             .because("the state is unknown, used, too old, or another browser's or provider's")
     })?;
 
-    let (issuer, code) = (params.get("iss")?, params.get("code")?);
+    let (issuer, code) = (params.get("iss")?, params.authorization_code()?);
     let user = async {
         provider.check_callback_issuer(issuer).await?;
-        let said: Vec<_> = params.all("error").chain(params.all("error_description")).collect();
-        match code.filter(|_| said.is_empty()) {
-            Some(code) => app.providers.finish(provider, login, code, visit.now).await,
-            None => Err(ProviderError::Refused(text::printable(text::clip(&said.join(": "), 300)))),
-        }
+        app.providers
+            .finish(provider, login, code.map_err(ProviderError::Refused)?, visit.now)
+            .await
     };
     let user = user.await.map_err(|error| {
         if let ProviderError::Unwelcome(user, _) = &error {

@@ -3,6 +3,7 @@
 mod audit;
 mod changes;
 mod clients;
+mod connections;
 mod federation;
 mod grants;
 mod provisioning;
@@ -13,7 +14,13 @@ mod ties;
 mod totp;
 mod users;
 
-use std::{fs, path::Path, str::FromStr, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+    str::FromStr,
+    time::Duration,
+};
 
 use anyhow::Context;
 use serde::{Serialize, de::DeserializeOwned};
@@ -185,15 +192,9 @@ fn pool_options(size: u32) -> AnyPoolOptions {
 
 /// Opens a file, creating it and its directory for their owner alone if they are missing.
 fn create_private_file(file: &Path) -> std::io::Result<fs::File> {
-    let (mut directory, mut options) = (fs::DirBuilder::new(), fs::OpenOptions::new());
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-        directory.mode(0o700);
-        options.mode(0o600);
-    }
-    file.parent().map_or(Ok(()), |parent| directory.recursive(true).create(parent))?;
-    options.append(true).create(true).open(file)
+    let mut directory = fs::DirBuilder::new();
+    file.parent().map_or(Ok(()), |parent| directory.mode(0o700).recursive(true).create(parent))?;
+    fs::OpenOptions::new().mode(0o600).append(true).create(true).open(file)
 }
 
 /// The column types that `Any` lacks.

@@ -72,7 +72,6 @@ async fn following_prints_events_as_they_happen() {
     assert!(soon(lines.next_line()).await.unwrap().unwrap().contains("user disable"));
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn a_clean_shutdown_loses_nothing_in_the_store_or_the_output() {
     for (output, file) in [("stdout", "stdout"), ("siem.jsonl", "siem.jsonl")] {

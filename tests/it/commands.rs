@@ -141,7 +141,6 @@ async fn the_key_is_private_and_a_wrong_one_is_refused() {
     let mut gate = Gate::new().await;
     let serve = "serve --url http://127.0.0.1:1/mcp --listen 127.0.0.1:0";
     gate.spawn(&serve.split(' ').collect::<Vec<_>>()).await;
-    #[cfg(unix)]
     for (path, mode) in
         [("mcpgate-data", 0o700), ("mcpgate-data/key", 0o600), ("mcpgate-data/mcpgate.db", 0o600)]
     {

@@ -62,10 +62,7 @@ async fn a_task_is_its_owners_also_after_a_restart_and_follows_the_rules_of_its_
     gate.server.take_seen();
     for method in ["tasks/get", "tasks/update", "tasks/cancel", "tasks/result"] {
         for (token, task) in [(&bob, "t1"), (&alice, "t2"), (&alice, "invented")] {
-            stateless(gate.mcp(token), method, json!({ "taskId": task }))
-                .got()
-                .await
-                .rpc_error(200, -32602);
+            gate.rpc(token, method, json!({ "taskId": task })).await.rpc_error(200, -32602);
         }
     }
     gate.rpc(&bob, "subscriptions/listen", json!({ "notifications": { "taskIds": ["t2", "t1"] } }))

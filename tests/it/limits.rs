@@ -146,7 +146,6 @@ async fn a_throttled_caller_drains_no_shared_budget_and_a_refusal_spends_no_quot
     assert_eq!(passing(&gate, &bob, "plain", 20).await, 2);
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn a_quota_survives_restarts_and_is_never_overspent() {
     let quota = |count| format!("[[limits]]\nquota = '{count}/month'");

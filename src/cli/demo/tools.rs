@@ -4,7 +4,7 @@ use actix_web::{HttpResponse, web::Json};
 use serde_json::{Value, json};
 
 use crate::{
-    mcp::{HANDSHAKE_REVISION, Method, STATELESS_REVISION, VERSION_KEY, error},
+    mcp::{HANDSHAKE_REVISION, Method, STATELESS_REVISION, error, meta},
     model::{Time, random_bytes},
 };
 
@@ -22,7 +22,7 @@ pub async fn answer(Json(request): Json<Value>) -> HttpResponse {
     let mut response = json!({ "jsonrpc": "2.0", "id": id });
     match result(Method::parse(method), params) {
         Ok(mut result) => {
-            if params["_meta"].get(VERSION_KEY).is_some() {
+            if params["_meta"].get(meta::VERSION).is_some() {
                 result["resultType"] = "complete".into();
             }
             response["result"] = result;

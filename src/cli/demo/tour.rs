@@ -90,7 +90,9 @@ impl Tour {
         let code = AuthorizationCode::new(callback.code.context("you said no, so it got none")?);
         let exchange =
             self.client.exchange_code(code).set_pkce_verifier(PkceCodeVerifier::new(verifier));
-        let tokens = exchange.request_async(&|request| self.app.outbound.oauth(request)).await?;
+        let tokens = exchange
+            .request_async(&|request| self.app.outbound.oauth(request, Trust::Operator))
+            .await?;
 
         let mut calls = vec![self.call("get_time", None).await?];
         for tool in CALLS {

@@ -5,8 +5,9 @@ use http::StatusCode;
 use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, Scope, basic::BasicClient};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Provider, ProviderError, claims::is_name, token_endpoint::Tokens};
+use super::{Provider, ProviderError, claims::is_name};
 use crate::model::Profile;
+use crate::outbound::tokens::Tokens;
 
 const MAX_PAGES: usize = 50;
 

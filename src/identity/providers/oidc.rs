@@ -19,12 +19,12 @@ use openidconnect::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Provider, ProviderError, claims, token_endpoint::Tokens};
+use super::{Provider, ProviderError, claims};
 use crate::{
     config::{Endpoint, ProviderKind},
     keys::jwt::CLOCK_SKEW,
     model::{Claims, ClientKeys, Time},
-    outbound::Trust,
+    outbound::{Trust, tokens::Tokens},
 };
 
 const MAX_DOCUMENT: usize = 1 << 20;

@@ -1,81 +1,24 @@
-//! A provider's token endpoint, through the oauth2 crate.
-
-use std::time::Duration;
+//! A provider's token endpoint.
 
 use oauth2::{
-    AccessToken, AuthType, AuthorizationCode, ClientId, ClientSecret, EndpointNotSet, EndpointSet,
-    PkceCodeVerifier, RefreshToken, RequestTokenError, Scope, StandardRevocableToken,
-    TokenResponse, TokenUrl,
-    basic::{
-        BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse,
-        BasicTokenType,
-    },
+    AccessToken, AuthType, AuthorizationCode, ClientId, ClientSecret, PkceCodeVerifier,
+    RefreshToken, TokenUrl,
 };
-use serde::{Deserialize, Serialize};
 
 use super::{Provider, ProviderError, Renewal};
-use crate::{model::text, outbound::FetchError};
+use crate::outbound::{
+    Trust,
+    tokens::{Client, TokenError, Tokens, classify},
+};
 
-/// The errors that are about the person. Any other, such as `invalid_client`, is our own problem.
-const REFUSALS: [&str; 8] = [
-    "invalid_grant",
-    "access_denied",
-    "unauthorized",
-    "login_required",
-    "interaction_required",
-    "consent_required",
-    "bad_refresh_token",
-    "bad_verification_code",
-];
-
-type Client = oauth2::Client<
-    BasicErrorResponse,
-    Tokens,
-    BasicTokenIntrospectionResponse,
-    StandardRevocableToken,
-    BasicRevocationErrorResponse,
-    EndpointNotSet,
-    EndpointNotSet,
-    EndpointNotSet,
-    EndpointNotSet,
-    EndpointSet,
->;
-
-/// Only what we use, since providers get the types of the other fields wrong.
-#[derive(Serialize, Deserialize)]
-pub struct Tokens {
-    pub access_token: AccessToken,
-    pub refresh_token: Option<RefreshToken>,
-    pub id_token: Option<String>,
-}
-
-impl std::fmt::Debug for Tokens {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("[tokens]")
-    }
-}
-
-impl TokenResponse for Tokens {
-    type TokenType = BasicTokenType;
-
-    fn access_token(&self) -> &AccessToken {
-        &self.access_token
-    }
-
-    fn token_type(&self) -> &BasicTokenType {
-        &BasicTokenType::Bearer
-    }
-
-    fn expires_in(&self) -> Option<Duration> {
-        None
-    }
-
-    fn refresh_token(&self) -> Option<&RefreshToken> {
-        self.refresh_token.as_ref()
-    }
-
-    fn scopes(&self) -> Option<&Vec<Scope>> {
-        None
+impl From<TokenError> for ProviderError {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::Refused(said) => Self::Refused(said),
+            TokenError::UnknownClient(said) | TokenError::Unavailable(said) => {
+                Self::Unavailable(said)
+            }
+        }
     }
 }
 
@@ -102,26 +45,26 @@ impl Provider {
         let request = client
             .exchange_code(AuthorizationCode::new(code.to_owned()))
             .set_pkce_verifier(verifier);
-        request.request_async(&|request| self.outbound.oauth(request)).await.map_err(classify)
+        Ok(request
+            .request_async(&|request| self.outbound.oauth(request, Trust::Operator))
+            .await
+            .map_err(classify)?)
     }
 
     /// A provider that does not rotate sends no refresh token, and the old one goes on.
     pub(super) async fn renew(&self, renewal: &Renewal) -> Result<Tokens, ProviderError> {
         if !renewal.is_refresh_token {
-            return Ok(Tokens {
-                access_token: AccessToken::new(renewal.token.clone()),
-                refresh_token: None,
-                id_token: None,
-            });
+            return Ok(Tokens::only(AccessToken::new(renewal.token.clone())));
         }
         let (client, token) =
             (self.token_client().await?, RefreshToken::new(renewal.token.clone()));
         let request = client.exchange_refresh_token(&token);
-        let tokens = request
-            .request_async(&|request| self.outbound.oauth(request))
+        let mut tokens = request
+            .request_async(&|request| self.outbound.oauth(request, Trust::Operator))
             .await
             .map_err(classify)?;
-        Ok(Tokens { refresh_token: tokens.refresh_token.or(Some(token)), ..tokens })
+        tokens.refresh_token.get_or_insert(token);
+        Ok(tokens)
     }
 
     async fn token_client(&self) -> Result<Client, ProviderError> {
@@ -146,30 +89,5 @@ impl Provider {
             Some(secret) => client.set_client_secret(ClientSecret::new(secret.expose().to_owned())),
             None => client,
         })
-    }
-}
-
-/// The body decides, not the status: Auth0 refuses with 403, and GitHub with 200.
-fn classify(error: RequestTokenError<FetchError, BasicErrorResponse>) -> ProviderError {
-    let answer = match error {
-        RequestTokenError::ServerResponse(answer) => answer,
-        RequestTokenError::Request(error) => return ProviderError::Unavailable(error.to_string()),
-        RequestTokenError::Other(cause) => return ProviderError::Unavailable(cause),
-        RequestTokenError::Parse(_, body) => {
-            match serde_json::from_slice::<BasicErrorResponse>(&body) {
-                Ok(answer) => answer,
-                Err(_) => {
-                    return ProviderError::Unavailable(
-                        "its token endpoint sent neither tokens nor an error".into(),
-                    );
-                }
-            }
-        }
-    };
-    let said = text::printable(text::clip(&answer.to_string(), 300));
-    if REFUSALS.contains(&answer.error().as_ref()) {
-        ProviderError::Refused(said)
-    } else {
-        ProviderError::Unavailable(said)
     }
 }

@@ -160,15 +160,21 @@ impl Gate {
         }
     }
 
-    /// Writes the config, in which `$SERVER` is the MCP server's origin.
+    /// Writes the config, in which `$SERVER` is the MCP server's origin. That is the `url` of the
+    /// server `a`, unless `config` begins with another or a `command`.
     pub async fn configure(&self, top: &str, config: &str) {
         if !self.path("database").exists() {
             let setting = |url| format!("database = '{url}'\nsecret_keys = ['{}']", "k".repeat(32));
             self.write("database", new_database().await.map(setting).unwrap_or_default());
         }
+        let url = if config.starts_with("command") || config.starts_with("url") {
+            ""
+        } else {
+            "url = '$SERVER/mcp'"
+        };
         let config = format!(
             "{}\nlisten = '127.0.0.1:0'\nworkers = 2\n{top}\n[clients.app]\nredirect_uris = ['{REDIRECT}']\n\
-             [servers.a]\nurl = '$SERVER/mcp'\n{config}",
+             [servers.a]\n{url}\n{config}",
             self.read("database")
         );
         self.write("mcpgate.toml", config.replace("$SERVER", &self.server.origin));
@@ -200,7 +206,6 @@ impl Gate {
     }
 
     /// SIGTERM, after which the gateway must exit cleanly.
-    #[cfg(unix)]
     pub async fn stop(&mut self) {
         let mut child = self.child.take().unwrap();
         let signal = format!("kill {}", child.id().unwrap());

@@ -87,7 +87,7 @@ pub fn message(method: &str, params: Value) -> Value {
 
 /// Makes `request` one of revision 2026-07-28, with its headers.
 pub fn stateless(request: RequestBuilder, method: &str, mut params: Value) -> RequestBuilder {
-    params["_meta"] = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28" });
+    params["_meta"] = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": { "extensions": { "io.modelcontextprotocol/tasks": {} } } });
     let mut request =
         request.header("mcp-protocol-version", "2026-07-28").header("mcp-method", method);
     if let Some(name) = ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str()) {

@@ -4,8 +4,10 @@ mod browser;
 mod gate;
 mod http;
 mod peer;
+mod program;
 mod provider;
 mod signer;
+mod talk;
 
 use std::time::Duration;
 
@@ -13,9 +15,11 @@ pub use browser::{Browser, CHALLENGE, REDIRECT, VERIFIER};
 pub use gate::{Gate, Home, PASSWORD, Tokens, new_database};
 pub use http::{Got, Sending, client, message, raw, stateless};
 pub use peer::{Answer, Certificate, Peer};
+pub use program::{Program, is_running};
 pub use provider::{PROVIDER_SECRET, Provider};
 pub use serde_json::{Value, json};
 pub use signer::{Signer, now};
+pub use talk::{Talk, Tap};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(30);

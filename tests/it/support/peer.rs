@@ -203,8 +203,11 @@ impl Peer {
     /// Nothing came, apart from the gateway's own requests for the list of tools.
     #[track_caller]
     pub fn saw_nothing(&self) {
-        let seen: Vec<_> =
-            self.take_seen().into_iter().filter(|seen| seen.json["id"] != "mcpgate").collect();
+        let seen: Vec<_> = self
+            .take_seen()
+            .into_iter()
+            .filter(|seen| !seen.body.contains(r#""name":"mcpgate""#))
+            .collect();
         assert!(seen.is_empty(), "{seen:?}");
     }
 
