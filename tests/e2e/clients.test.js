@@ -12,6 +12,7 @@ import { Person } from "./support/person.js";
 
 const PAIRS = [
   [typescript1, stateful],
+  [typescript1, stateless],
   [typescript2, stateful],
   [typescript2, stateless],
   [python, stateful],
@@ -32,7 +33,7 @@ for (const [sdk, server] of PAIRS) {
     assert.match(person.consents[0], consent);
 
     const [{ headers }] = backend.received("tools/call");
-    assert.equal(client.revision, server.revision);
+    assert.equal(client.revision, sdk.revision);
     assert.equal(headers["mcp-protocol-version"], server.revision);
     assert.equal("mcp-session-id" in headers, server === stateful);
     for (const request of backend.requests) {

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import sys
+from contextlib import AsyncExitStack
 from typing import Any
 
+import anyio
 from mcp import Client, MCPError
 from mcp.client.auth.extensions.client_credentials import (
     ClientCredentialsOAuthProvider,
@@ -13,7 +15,7 @@ from mcp.client.auth.extensions.client_credentials import (
 )
 from mcp.client.auth.extensions.identity_assertion import IdentityAssertionOAuthProvider
 from mcp.client.oauth import BrowserAuth
-from mcp.types import ElicitResult
+from mcp.types import CreateMessageResult, ElicitResult, ListRootsResult, TextContent
 
 
 def emit(**event: object) -> None:
@@ -37,11 +39,59 @@ async def on_elicitation(*_: object) -> ElicitResult:
     return ElicitResult(action="accept", content={"name": "Alice"})
 
 
-async def perform(client: Client, command: dict[str, Any]) -> object:
-    if "list" in command:
-        return [tool.name for tool in (await client.list_tools()).tools]
-    result = await client.call_tool(command["name"], command["args"], progress_callback=on_progress)
-    return result.content[0].text
+async def on_sampling(*_: object) -> CreateMessageResult:
+    content = TextContent(type="text", text="Sampled words")
+    return CreateMessageResult(role="assistant", model="none", content=content)
+
+
+def as_json(model: Any) -> object:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+async def on_message(message: Any) -> None:
+    if not isinstance(message, Exception):
+        emit(notification=as_json(message))
+
+
+class ToolFailed(Exception):
+    pass
+
+
+async def perform(client: Client, streams: AsyncExitStack, command: list[Any]) -> object:
+    match command:
+        case ["list_tools"]:
+            return [tool.name for tool in (await client.list_tools()).tools]
+        case ["list_prompts"]:
+            return [prompt.name for prompt in (await client.list_prompts()).prompts]
+        case ["list_resources"]:
+            return [resource.uri for resource in (await client.list_resources()).resources]
+        case ["get_prompt", name]:
+            return (await client.get_prompt(name)).messages[0].content.text
+        case ["read_resource", uri]:
+            return (await client.read_resource(uri)).contents[0].text
+        case ["watch", uri]:
+            stream = client.listen(tools_list_changed=True, resource_subscriptions=[uri])
+            await streams.enter_async_context(stream)
+            return None
+        case ["call_tool", name, args]:
+            result = await client.call_tool(name, args, progress_callback=on_progress)
+            text = "\n".join(block.text for block in result.content)
+            if result.is_error:
+                raise ToolFailed(text)
+            return text
+        case ["cancel_tool", name, args]:
+            return await cancel_at_first_progress(client, name, args)
+    raise ValueError(command)
+
+
+async def cancel_at_first_progress(client: Client, name: str, args: dict[str, Any]) -> None:
+    with anyio.CancelScope() as scope:
+
+        async def cancel(*_: object) -> None:
+            scope.cancel()
+
+        await client.call_tool(name, args, progress_callback=cancel)
+        raise ToolFailed(f"{name} ended before it was cancelled")
 
 
 class MemoryStorage:
@@ -86,13 +136,25 @@ def choose_auth(options: dict[str, Any]) -> Any:
 
 
 async def main(options: dict[str, Any]) -> None:
-    url, auth = options["url"], choose_auth(options)
-    async with Client(url, auth=auth, elicitation_callback=on_elicitation) as client:
-        emit(result=client.protocol_version)
+    async def on_roots(*_: object) -> ListRootsResult:
+        return ListRootsResult(roots=options["roots"])
+
+    client = Client(
+        options["url"],
+        auth=choose_auth(options),
+        elicitation_callback=on_elicitation,
+        sampling_callback=on_sampling,
+        list_roots_callback=on_roots if "roots" in options else None,
+        log_level=options.get("logLevel"),
+        message_handler=on_message,
+    )
+    async with client, AsyncExitStack() as streams:
+        capabilities = as_json(client.server_capabilities)
+        emit(result={"revision": client.protocol_version, "capabilities": capabilities})
         while line := await asyncio.to_thread(sys.stdin.readline):
             try:
-                emit(result=await perform(client, json.loads(line)))
-            except MCPError as error:
+                emit(result=await perform(client, streams, json.loads(line)))
+            except (MCPError, ToolFailed) as error:
                 emit(error=str(error))
 
 

@@ -6,23 +6,42 @@ import { run, start } from "./process.js";
 import { scratchDirectory } from "./scratch.js";
 
 const MCPGATE = resolve(process.env.MCPGATE ?? join(import.meta.dirname, "../../../target/debug/mcpgate"));
-// The developer's own config must not reach the gateway under test.
-const env = { ...process.env, MCPGATE_CONFIG: undefined };
+// The developer's own config must not reach the gateway under test. The other variable must not get past it.
+const env = { ...process.env, MCPGATE_CONFIG: undefined, ONLY_FOR_THE_GATEWAY: "set" };
 
 export const ALICE = { username: "alice", password: "correct horse battery staple" };
+export const BOB = { username: "bob", password: "a different long password" };
 
 /** Starts a command that listens, and reads its server's URL from the banner. */
-export async function startMcpgate(t, args, cwd = scratchDirectory()) {
-  const { printed } = start(t, MCPGATE, [...args, "--listen", "127.0.0.1:0"], { cwd, env });
+export async function startMcpgate(t, [command, ...args], cwd = scratchDirectory()) {
+  const { printed } = start(t, MCPGATE, [command, "--listen", "127.0.0.1:0", ...args], { cwd, env });
   const [url] = await printed(/http:\S+\/mcp(?=\n)/);
   return { url, origin: new URL(url).origin, printed };
 }
 
-/** Starts a gateway with the user alice and one server. `config` follows `[servers.tracker]`; `top` precedes it. */
-export async function startGateway(t, backend, config = "", top = "") {
-  const cwd = scratchDirectory();
-  await writeFile(join(cwd, "mcpgate.toml"), `${top}\n[servers.tracker]\nurl = "${backend.url}"\n${config}`);
-  const input = `${ALICE.password}\n`;
-  await run(t, MCPGATE, ["user", "add", ALICE.username, "--password-stdin"], { cwd, env, input });
+/** Adds a local user to the gateway that will run in `cwd`. */
+export function addUser(t, cwd, { username, password, flags = [] }) {
+  return run(t, MCPGATE, ["user", "add", username, "--password-stdin", ...flags], { cwd, env, input: `${password}\n` });
+}
+
+async function serve(t, config, { users = [ALICE], cwd = scratchDirectory() } = {}) {
+  await writeFile(join(cwd, "mcpgate.toml"), config);
+  for (const user of users) await addUser(t, cwd, user);
   return startMcpgate(t, ["serve"], cwd);
+}
+
+/** Starts a gateway with the user alice and one server. `config` follows `[servers.tracker]`; `top` precedes it. */
+export function startGateway(t, backend, config = "", top = "") {
+  return serve(t, `${top}\n[servers.tracker]\nurl = "${backend.url}"\n${config}`);
+}
+
+/** Apart from tables, TOML writes these values as JSON does. */
+const toml = (value) => (value.constructor === Object ? `{ ${pairs(value).join(", ")} }` : JSON.stringify(value));
+const pairs = (table) => Object.entries(table).map(([key, value]) => `${key} = ${toml(value)}`);
+
+/** Starts one gateway for several servers, each given as the keys of its `[servers.NAME]`. */
+export async function startGatewayFor(t, servers, options) {
+  const tables = Object.entries(servers).flatMap(([name, keys]) => [`[servers.${name}]`, ...pairs(keys)]);
+  const gateway = await serve(t, tables.join("\n"), options);
+  return { ...gateway, urlOf: (name) => `${gateway.origin}/${name}/mcp` };
 }

@@ -1,4 +1,4 @@
-// Alice at a minimal browser: cookies, redirects and forms. The tests of the pages use Chromium.
+// A person at a minimal browser: cookies, redirects and forms. The tests of the pages use Chromium.
 
 import assert from "node:assert/strict";
 import { ALICE } from "./gateway.js";
@@ -7,23 +7,30 @@ export class Person {
   /** The HTML of each consent page that she has allowed. */
   consents = [];
   #cookies = new Map();
+  #user;
   #ticks;
+  #secret;
 
-  /** `ticks` are the optional scopes that she adds when she consents. */
-  constructor({ ticks = [] } = {}) {
+  /** `ticks` are the optional scopes that she adds when she consents, and `secret` is her API key. */
+  constructor({ user = ALICE, ticks = [], secret } = {}) {
+    this.#user = user;
     this.#ticks = ticks;
+    this.#secret = secret;
   }
 
   /** Signs in if asked, allows, and returns the URL at which she ends up. */
   async authorize(url) {
+    const { username, password } = this.#user;
     let page = await this.#open(new URL(url));
-    if (page.html.includes('action="/signin"')) page = await this.#submit(page, "/signin", Object.entries(ALICE));
+    if (page.html.includes('action="/signin"')) page = await this.#submit(page, "/signin", Object.entries({ username, password }));
     for (const scope of this.#ticks) {
       assert.ok(page.html.includes(`type="checkbox" name="also" value="${scope}"`), `no box for ${scope}: ${page.html}`);
     }
     this.consents.push(page.html);
     const choices = [...this.#ticks.map((scope) => ["also", scope]), ["decision", "allow"]];
-    return (await this.#submit(page, "/authorize", choices)).url;
+    page = await this.#submit(page, "/authorize", choices);
+    if (page.html.includes('name="secret"')) page = await this.#submit(page, page.url.pathname, [["secret", this.#secret]]);
+    return page.url;
   }
 
   #submit(page, action, fields) {
