@@ -1,51 +1,16 @@
 // The pages, as a person meets them in Chromium.
 
 import assert from "node:assert/strict";
-import { createHash, randomBytes } from "node:crypto";
 import { after, before, test } from "node:test";
 import { stateful } from "./servers/stateful.js";
+import { registerApplication } from "./support/application.js";
 import { inspect, launchChromium, openPage, tabTo } from "./support/chromium.js";
 import { button, enter, heading } from "./support/controls.js";
 import { ALICE, startGateway, startMcpgate } from "./support/gateway.js";
-import { startCallback } from "./support/loopback.js";
 
 let browser;
 before(async () => (browser = await launchChromium()));
 after(() => browser.close());
-
-/** Registers an application, which gives the person a URL to open and redeems their code. */
-async function registerApplication(t, gateway, name = "Notebook") {
-  const [callback, verifier] = [await startCallback(t), randomBytes(32).toString("base64url")];
-  const registration = await fetch(`${gateway.origin}/register`, {
-    method: "POST",
-    headers: { "content-type": "application/json" },
-    body: JSON.stringify({ client_name: name, redirect_uris: [callback], token_endpoint_auth_method: "none" }),
-  });
-  assert.equal(registration.status, 201);
-  const common = { client_id: (await registration.json()).client_id, redirect_uri: callback, resource: gateway.url };
-  const query = new URLSearchParams({
-    ...common,
-    response_type: "code",
-    state: "the-state",
-    code_challenge: createHash("sha256").update(verifier).digest("base64url"),
-    code_challenge_method: "S256",
-  });
-  return {
-    authorizationUrl: `${gateway.origin}/authorize?${query}`,
-    /** Waits for the browser to land on the callback, and returns the response's own parameters. */
-    async response(page) {
-      await page.waitForURL(`${callback}?**`);
-      assert.equal(await page.locator("body").innerText(), "The application got a GET.");
-      const { state, iss, ...rest } = Object.fromEntries(new URL(page.url()).searchParams);
-      assert.deepEqual([state, iss], ["the-state", gateway.origin]);
-      return rest;
-    },
-    async redeem(code) {
-      const body = new URLSearchParams({ ...common, grant_type: "authorization_code", code, code_verifier: verifier });
-      return (await fetch(`${gateway.origin}/token`, { method: "POST", body })).json();
-    },
-  };
-}
 
 /** Starts a gateway and an application, and opens the sign-in page on the way to consent. */
 async function beginConnecting(t, { config, name } = {}) {
