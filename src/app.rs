@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use arc_swap::ArcSwapOption;
 
 use crate::{
     access::{Access, Clients},
@@ -13,8 +14,9 @@ use crate::{
     identity::{Identity, Provider, Providers},
     keys::{self, Keys},
     limits::{Meter, Meters, Quotas, Slots},
-    model::User,
+    model::{Principal, TargetKind, User},
     outbound::Outbound,
+    pins::{Lock, Pins},
     policy::Policy,
     store::{Store, StoreError},
 };
@@ -44,6 +46,7 @@ pub struct Route {
     pub backend: Arc<Backend>,
     /// Present if the server's credential is not a fixed one.
     pub credentials: Option<Credentials>,
+    pub pins: ArcSwapOption<Pins>,
     /// The JSON-RPC ids that are waiting for an answer in each session.
     pub ids_in_flight: Slots,
 }
@@ -70,10 +73,12 @@ impl Prepared {
                 backend: Arc::new(Backend::new(config, server)?),
                 credentials: Credentials::new(config, server)?,
                 ids_in_flight: Slots::default(),
+                pins: ArcSwapOption::empty(),
                 server: server.clone(),
                 policy,
             }));
         }
+        load_pins(config, &routes)?;
         Clients::configured(config)?;
         config.database.as_ref().map(|url| config.source.secret(url, 1)).transpose()?;
         let secrets =
@@ -146,19 +151,45 @@ impl App {
 
     /// The servers at which `user` must connect an account before they can use all of `route`.
     pub async fn unconnected<'a>(
-        &self,
+        &'a self,
         route: &'a Route,
         user: &User,
     ) -> Result<Vec<&'a str>, StoreError> {
-        let server = &route.server;
-        let lacks =
-            server.needs_connection() && self.vault.connected_at(user, server).await?.is_none();
-        Ok(lacks.then_some(server.name.as_str()).into_iter().collect())
+        let (principal, mut unconnected) = (Principal::person(user.clone()), Vec::new());
+        for server in [&route.server].into_iter().chain(self.config.members_of(&route.server)) {
+            if server.needs_connection()
+                && server.admits(&principal)
+                && self.vault.connected_at(user, server).await?.is_none()
+            {
+                unconnected.push(server.name.as_str());
+            }
+        }
+        Ok(unconnected)
     }
 
     pub fn route(&self, server: &str) -> Option<&Arc<Route>> {
         self.routes.iter().find(|route| route.server.name == server)
     }
+}
+
+/// Holds each server to what the lock file says now.
+pub fn load_pins(config: &Config, routes: &[Arc<Route>]) -> anyhow::Result<()> {
+    let lock = config.lock_file().map(|path| Lock::read(&path)).transpose()?.unwrap_or_default();
+    for name in lock.servers.keys().filter(|name| config.server(name).is_none()) {
+        tracing::warn!(
+            "mcpgate.lock has pins for `{name}`, which is not in the config; if it was renamed, it is not pinned"
+        );
+    }
+    for route in routes {
+        let pins = lock.servers.get(&route.server.name).map(|pinned| Arc::new(Pins::new(pinned)));
+        if pins.is_some() != route.pins.load().is_some() {
+            [TargetKind::Tool, TargetKind::Prompt]
+                .iter()
+                .for_each(|kind| route.backend.catalogue(*kind).reset(pins.is_some()));
+        }
+        route.pins.store(pins);
+    }
+    Ok(())
 }
 
 pub async fn open_store(config: &Config) -> anyhow::Result<Store> {

@@ -26,6 +26,7 @@ pub mod backend;
 pub mod credentials;
 pub mod identity;
 pub mod limits;
+pub mod pins;
 pub mod policy;
 
 // Ground

@@ -40,7 +40,8 @@ struct Live {
     grant: Id,
     server: String,
     actor: Actor,
-    standing: OnceLock<Standing>,
+    /// With the server, and then with each of its members.
+    standings: Box<[OnceLock<Standing>]>,
 }
 
 impl Caller {
@@ -67,8 +68,14 @@ impl Caller {
     }
 
     /// The caller's standing, which is kept with the grant until something about it changes.
-    pub fn standing(&self, work_out: impl FnOnce(&Actor) -> Standing) -> &Standing {
-        self.live.standing.get_or_init(|| work_out(&self.live.actor))
+    /// `member` is a position in the grant's bundle.
+    pub fn standing(
+        &self,
+        member: Option<usize>,
+        work_out: impl FnOnce(&Actor) -> Standing,
+    ) -> &Standing {
+        self.live.standings[member.map_or(0, |position| position + 1)]
+            .get_or_init(|| work_out(&self.live.actor))
     }
 }
 
@@ -239,13 +246,13 @@ impl Access {
         Ok(Some((grant, actor)))
     }
 
-    /// Whether a grant has ended, or no longer opens its server. In doubt it has not.
-    pub async fn has_lapsed(&self, id: Id) -> bool {
+    /// Whether a grant has ended, or no longer lets its user in to `server`. In doubt it has not.
+    pub async fn has_lapsed(&self, id: Id, server: &Server) -> bool {
         let is_open = |live: Arc<Live>| {
-            let server = self.config.server(&live.server);
-            server.is_some_and(|server| {
-                self.config.opens(server, &live.actor.principal, &live.actor.client_id)
-            })
+            let (Actor { principal, client_id, .. }, granted) =
+                (&live.actor, self.config.server(&live.server));
+            server.admits(principal)
+                && granted.is_some_and(|granted| self.config.opens(granted, principal, client_id))
         };
         self.live(id, Time::now()).await.is_ok_and(|live| !live.is_some_and(is_open))
     }
@@ -275,9 +282,14 @@ impl Access {
                     Arc::new(Live {
                         serial: self.warm.loads.fetch_add(1, SeqCst),
                         grant: id,
+                        standings: (0..=self
+                            .config
+                            .server(&grant.server)
+                            .map_or(0, |server| server.members().len()))
+                            .map(|_| OnceLock::new())
+                            .collect(),
                         server: grant.server,
                         actor,
-                        standing: OnceLock::new(),
                     })
                 }))
             };

@@ -28,7 +28,11 @@ impl Class {
 
     pub fn of(event: &Event<'_>) -> Self {
         match event.outcome {
-            _ if event.kind == Kind::Admin && event.outcome == Outcome::Ok => Self::Acts,
+            _ if event.kind == Kind::Pin
+                || event.kind == Kind::Admin && event.outcome == Outcome::Ok =>
+            {
+                Self::Acts
+            }
             _ if event.user.is_none() => Self::Anonymous,
             Outcome::Unauthenticated => Self::Anonymous,
             _ if event.kind != Kind::Call => Self::Access,

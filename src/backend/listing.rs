@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::{
     Backend, BackendError, Behalf,
-    catalogue::MAX_TOOLS,
+    catalogue::MAX_ENTRIES,
     link::{Link, Setup},
     opening::{Held, Opening},
 };
 use crate::{
-    mcp::{Draft, Greeting, HANDSHAKE_REVISION, Method, answer::Answer, era},
+    mcp::{Draft, Greeting, HANDSHAKE_REVISION, Method, answer::Answer, apps, era},
     model::TargetKind,
 };
 
@@ -54,17 +54,31 @@ impl Backend {
     }
 
     /// Uses the client's own link, unless the client goes straight through and so has none.
-    pub async fn inquire(
-        self: &Arc<Self>,
-        behalf: &Behalf<'_>,
-    ) -> Result<Inquiry<'_>, BackendError> {
+    async fn inquire(self: &Arc<Self>, behalf: &Behalf<'_>) -> Result<Inquiry<'_>, BackendError> {
         if self.server.program().is_some() || !self.is_direct(behalf) {
             return Ok(Inquiry { backend: self, link: self.link_for(behalf).await?, own: None });
         }
-        let opening = self.own_opening(behalf);
-        let own = match self.in_time(opening.open()).await {
-            Err(declined @ BackendError::Declined(_)) => opening.assume().await.ok_or(declined)?,
-            opened => opened?,
+        // Some servers name a tool's template only to a client that could show it.
+        self.inspect(behalf, &json!({ "extensions": { apps::EXTENSION: apps::capability() } }))
+            .await
+    }
+
+    /// Opens a link of its own, as a client with these capabilities.
+    pub async fn inspect(
+        self: &Arc<Self>,
+        behalf: &Behalf<'_>,
+        capabilities: &Value,
+    ) -> Result<Inquiry<'_>, BackendError> {
+        let opening =
+            self.own_opening(behalf, self.crossings.of_stated(capabilities).for_handshake.clone());
+        let own = match self.server.program() {
+            Some(_) => opening.open().await?,
+            None => match self.in_time(opening.open()).await {
+                Err(declined @ BackendError::Declined(_)) => {
+                    opening.assume().await.ok_or(declined)?
+                }
+                opened => opened?,
+            },
         };
         Ok(Inquiry { backend: self, link: own.clone(), own: Some(own) })
     }
@@ -72,19 +86,25 @@ impl Backend {
     /// After a request has been turned away: whether the server speaks something else.
     pub(super) async fn finds_another_way(self: &Arc<Self>, behalf: &Behalf<'_>) -> bool {
         if let Some(_turn) = self.ways.doubt(behalf.era).await
-            && let Ok(link) = self.in_time(self.own_opening(behalf).open()).await
+            && let Ok(link) = self.in_time(self.own_opening(behalf, json!({})).open()).await
         {
             link.end_session().await;
         }
         !self.ways.is_direct(behalf.era)
     }
 
-    fn own_opening(self: &Arc<Self>, behalf: &Behalf<'_>) -> Opening {
+    fn own_opening(self: &Arc<Self>, behalf: &Behalf<'_>, declared: Value) -> Opening {
         let (server, pool, credential) =
             (self.server.clone(), behalf.pool.clone(), behalf.credential.clone());
         Opening {
             backend: self.clone(),
-            setup: Setup { server, pool, credential, declared: json!({}) },
+            setup: Setup {
+                server,
+                pool,
+                credential,
+                declared,
+                catalogues: self.catalogues.clone(),
+            },
             wanted: behalf.era,
             owner: behalf.owner.to_owned(),
             revision: HANDSHAKE_REVISION.into(),
@@ -121,8 +141,8 @@ impl Inquiry<'_> {
             let page = Answer::scan(&bytes).ok().filter(|page| !page.lists.is_empty());
             let page = page.ok_or(BackendError::Unreadable("it did not answer with a list"))?;
             for list in page.lists {
-                if list.kind == Some(TargetKind::Tool) {
-                    self.backend.catalogue.learn(&bytes, &list.items);
+                if let Some(kind @ (TargetKind::Tool | TargetKind::Prompt)) = list.kind {
+                    self.backend.catalogue(kind).learn(&bytes, &list.items);
                 }
                 listed.extend(list.items.into_iter().filter_map(|item| {
                     Some(Listed {
@@ -132,7 +152,7 @@ impl Inquiry<'_> {
                 }));
             }
             match page.next_cursor.filter(|cursor| !cursor.is_empty()) {
-                Some(cursor) if listed.len() <= MAX_TOOLS => params = json!({ "cursor": cursor }),
+                Some(cursor) if listed.len() <= MAX_ENTRIES => params = json!({ "cursor": cursor }),
                 Some(_) => break,
                 None => return Ok(listed),
             }

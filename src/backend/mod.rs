@@ -22,7 +22,8 @@ use bytes::Bytes;
 use dashmap::DashMap;
 use tokio::sync::Semaphore;
 
-pub use catalogue::{Catalogue, Tool};
+pub use bridge::refuse_revision;
+pub use catalogue::{Catalogue, Entry};
 pub use error::BackendError;
 pub use listing::{Inquiry, Listed};
 pub use profile::Profile;
@@ -56,12 +57,18 @@ pub struct Backend {
     tenants: DashMap<Box<str>, Arc<Tenant>, foldhash::fast::RandomState>,
     /// Tells this run's sessions from those of an earlier one, or of another replica.
     instance: Id,
-    pub catalogue: Catalogue,
+    /// Of tools, and of prompts.
+    catalogues: Arc<[Catalogue; 2]>,
 }
 
 enum Reach {
     Remote(Arc<Endpoint>),
-    Program { launcher: Box<Launcher>, slots: Arc<Semaphore> },
+    Program {
+        launcher: Box<Launcher>,
+        slots: Arc<Semaphore>,
+    },
+    /// A bundle, whose members have backends of their own.
+    Nowhere,
 }
 
 /// What proves to a server that a request is the gateway's, or a user's. Never a client's token.
@@ -168,13 +175,14 @@ impl Backend {
                 launcher: Box::new(Launcher::new(config, server, program)?),
                 slots: Arc::new(Semaphore::new(program.max_processes.get().into())),
             },
+            Transport::Bundle(_) => Reach::Nowhere,
         };
         Ok(Self {
             ways: Ways::new(server),
             crossings: Crossings::new(server),
             tenants: DashMap::default(),
             instance: Id::random(),
-            catalogue: Catalogue::default(),
+            catalogues: Arc::default(),
             server: server.clone(),
             reach,
         })
@@ -184,7 +192,7 @@ impl Backend {
     pub fn prepare(&self) -> anyhow::Result<Vec<&'static str>> {
         match &self.reach {
             Reach::Program { launcher, .. } => launcher.prepare(),
-            Reach::Remote(_) => Ok(Vec::new()),
+            Reach::Remote(_) | Reach::Nowhere => Ok(Vec::new()),
         }
     }
 
@@ -213,9 +221,14 @@ impl Backend {
     }
 
     fn is_direct(&self, behalf: &Behalf<'_>) -> bool {
-        behalf
-            .session
-            .map_or_else(|| self.ways.is_direct(behalf.era), |session| !Profile::is_one(session))
+        match behalf.session {
+            Some(session) => !Profile::is_one(session),
+            // Through a bundle a client cannot have the server's own session.
+            None => {
+                self.ways.is_direct(behalf.era)
+                    && !(behalf.is_member && behalf.era == Era::Handshake)
+            }
+        }
     }
 }
 

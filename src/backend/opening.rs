@@ -239,6 +239,7 @@ impl Opening {
         Ok(Held(match &self.backend.reach {
             Reach::Remote(endpoint) if way == Way::Sse => Link::over_sse(setup, endpoint).await?,
             Reach::Remote(endpoint) => Link::over_http(setup, endpoint),
+            Reach::Nowhere => return Err(BackendError::Unreadable("it is a bundle")),
             Reach::Program { launcher, slots } => {
                 let slot = tokio::time::timeout(SLOT_WAIT, slots.clone().acquire_owned()).await;
                 let slot = slot

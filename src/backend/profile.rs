@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    config::{Isolate, Server},
+    config::{Apps, Isolate, Server},
     mcp::{
-        Draft, HANDSHAKE_REVISION,
+        Draft, HANDSHAKE_REVISION, apps,
         era::{self, HANDSHAKE_REVISIONS},
     },
     model::{Id, text},
@@ -95,6 +95,7 @@ pub struct Crossing {
 
 pub struct Crossings {
     relays_roots: bool,
+    shows_apps: bool,
     is_shared: bool,
     /// By the JSON of a stateless request, which a client repeats in each.
     known: Cache<String, Arc<Crossing>>,
@@ -105,12 +106,14 @@ impl Crossings {
         Self {
             relays_roots: server.program().is_none_or(|program| program.roots),
             is_shared: server.program().is_some_and(|program| program.isolate == Isolate::Shared),
+            shows_apps: !matches!(server.apps, Apps::Off),
             known: Cache::new(256),
         }
     }
 
-    pub fn of_session(&self, profile: &Profile) -> Arc<Crossing> {
-        let stated = self.relayed(&profile.capabilities);
+    /// For a client with a handshake.
+    pub fn of_stated(&self, capabilities: &Value) -> Arc<Crossing> {
+        let stated = self.relayed(capabilities);
         self.crossing(stated.clone(), &without_tasks(stated))
     }
 
@@ -132,13 +135,20 @@ impl Crossings {
         if let Some(modes) = kept.get_mut("elicitation").filter(|modes| **modes == json!({})) {
             *modes = json!({ "form": {} });
         }
+        if let Some(Value::Object(extensions)) =
+            kept.get_mut("extensions").filter(|_| !self.shows_apps)
+        {
+            extensions.remove(apps::EXTENSION);
+        }
         kept.into()
     }
 
     fn crossing(&self, mut for_handshake: Value, for_stateless: &Value) -> Arc<Crossing> {
         // Nothing in a request from such a server says which call, and so which user, it is for.
         if self.is_shared {
-            for_handshake = json!({});
+            // Everyone is shown the same, and a client that cannot show an App ignores it.
+            let apps = json!({ "extensions": { apps::EXTENSION: apps::capability() } });
+            for_handshake = if self.shows_apps { apps } else { json!({}) };
         }
         Arc::new(Crossing {
             for_handshake,

@@ -120,6 +120,12 @@ impl Backend {
         holdings.find(self, need, scope).and_then(|at| holdings.lines[at].open_link().cloned())
     }
 
+    /// Whether it is open or on its way.
+    pub(super) fn has_link(&self, need: &Need<'_>) -> bool {
+        let (owner, scope) = self.placing(need);
+        self.tenant_called(owner).0.lock().find(self, need, scope).is_some()
+    }
+
     fn placing<'a>(&self, need: &Need<'a>) -> (&'a str, Option<Id>) {
         match self.server.program().map(|program| program.isolate) {
             Some(Isolate::Shared) => (SHARED, None),
@@ -248,6 +254,7 @@ impl Holdings {
             server: backend.server.clone(),
             pool: behalf.pool.clone(),
             credential: behalf.credential.clone(),
+            catalogues: backend.catalogues.clone(),
             declared: need.crossing.for_handshake.clone(),
         };
         let opening = Opening {
@@ -284,7 +291,7 @@ impl Holdings {
             Reach::Program { slots, .. } => {
                 (MAX_PROCESSES_EACH, slots.available_permits() == 0, EVICTABLE_AFTER)
             }
-            Reach::Remote(_) => (MAX_CONNECTIONS_EACH, false, Duration::ZERO),
+            Reach::Remote(_) | Reach::Nowhere => (MAX_CONNECTIONS_EACH, false, Duration::ZERO),
         };
         if is_crowded || self.lines.len() >= limit {
             let idle = self

@@ -216,7 +216,19 @@ impl Launcher {
         // The first lines that the gateway prints hold the link that creates an administrator.
         let own_output = ["/proc/self/fd/1", "/proc/self/fd/2"].map(PathBuf::from);
         let paths = self.hidden.iter().chain(own_output.iter().filter(|path| path.is_file()));
-        let mut hidden: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).collect();
+        // A lock file may come later.
+        let to_come = |path: &PathBuf| {
+            Some(
+                std::path::absolute(path)
+                    .ok()?
+                    .parent()?
+                    .canonicalize()
+                    .ok()?
+                    .join(path.file_name()?),
+            )
+        };
+        let mut hidden: Vec<_> =
+            paths.filter_map(|path| path.canonicalize().ok().or_else(|| to_come(path))).collect();
         anyhow::ensure!(
             !hidden.iter().any(|path| data_dir.starts_with(path)),
             "`hide` cannot cover `data_dir`, which holds the program's own directory"

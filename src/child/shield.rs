@@ -28,7 +28,7 @@ use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use super::{Launch, Shield};
 
 const NONE: Option<&str> = None;
-/// What covers a hidden file: empty, unreadable and read-only.
+/// What covers a hidden file: empty, read-only, and closed to all but root.
 const BLANK: &str = ".hidden";
 
 impl Launch {

@@ -16,7 +16,7 @@ use crate::{
     backend::BackendError,
     config::{Clause, Config, Expectation, Test},
     mcp::{Method, answer::Hints},
-    model::{Names, Principal, Target, TargetKind, User, text},
+    model::{Names, Principal, Target, TargetKind, User, member, text},
     policy::Question,
     server,
 };
@@ -98,6 +98,7 @@ fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result
     let question = Question {
         actor: &actor,
         any_client,
+        is_member: false,
         scope: &scope,
         call: subject.call(arguments.as_deref())?,
     };
@@ -106,7 +107,15 @@ fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result
         destructive: !test.read_only && test.destructive.unwrap_or(true),
         ..Hints::default()
     };
-    match (test.expect, policy.explain(config, &question, hints).refusal) {
+    let at_member =
+        explain::member_of(config, server, question.call)?.and_then(|(member, name)| {
+            prepared
+                .route(member)
+                .policy
+                .explain(config, &explain::as_member(question, &name), hints)
+                .refusal
+        });
+    match (test.expect, policy.explain(config, &question, hints).refusal.or(at_member)) {
         (Expectation::Allow, Some(reason)) => {
             anyhow::bail!("expected allow, but it is denied: {reason}")
         }
@@ -116,11 +125,17 @@ fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result
 }
 
 async fn check_live(reach: &Reach) -> anyhow::Result<Vec<String>> {
-    let prepared = &reach.prepared;
-    let offers = join_all(prepared.routes.iter().map(|route| offer(reach, route))).await;
+    let (bundles, routes): (Vec<_>, Vec<_>) =
+        reach.prepared.routes.iter().partition(|route| !route.server.members().is_empty());
+    let offers = join_all(routes.iter().map(|route| offer(reach, route))).await;
     reach.close().await;
     let mut problems = Vec::new();
-    for (route, offer) in prepared.routes.iter().zip(&offers) {
+    for (route, offer) in routes.iter().zip(&offers) {
+        if bundles.iter().any(|bundle| bundle.server.members().contains(&route.server.name)) {
+            problems.extend(
+                offer.iter().flatten().filter_map(|(kind, name)| too_long(route, *kind, name)),
+            );
+        }
         match offer {
             Ok(offer) => {
                 let count = |kind: TargetKind| {
@@ -132,17 +147,12 @@ async fn check_live(reach: &Reach) -> anyhow::Result<Vec<String>> {
         }
     }
     let mut seen = HashSet::new();
-    for clause in prepared.routes.iter().flat_map(|route| route.server.clauses()) {
-        let applies = |(route, _): &(&Arc<Route>, _)| {
+    for clause in routes.iter().flat_map(|route| route.server.clauses()) {
+        let applies = |(route, _): &(&&Arc<Route>, _)| {
             clause.server.as_ref().is_none_or(|name| *name == route.server.name)
         };
-        let offers: Result<Vec<_>, _> = prepared
-            .routes
-            .iter()
-            .zip(&offers)
-            .filter(applies)
-            .map(|(_, offer)| offer.as_ref())
-            .collect();
+        let offers: Result<Vec<_>, _> =
+            routes.iter().zip(&offers).filter(applies).map(|(_, offer)| offer.as_ref()).collect();
         if let (true, Ok(offers)) = (seen.insert(std::ptr::from_ref(clause)), offers) {
             let offered: Vec<_> = offers
                 .into_iter()
@@ -153,6 +163,12 @@ async fn check_live(reach: &Reach) -> anyhow::Result<Vec<String>> {
         }
     }
     Ok(problems)
+}
+
+fn too_long(route: &Route, kind: TargetKind, name: &str) -> Option<String> {
+    let name = member::qualify(&route.server.name, Some(kind), name);
+    (kind == TargetKind::Tool && name.len() > member::LONGEST_PORTABLE_NAME)
+        .then(|| format!("in a bundle, {name} is longer than the 64 characters that some clients accept; give the server a shorter name"))
 }
 
 /// A server that has no list of some kind offers nothing of it, but one list must work.

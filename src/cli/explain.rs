@@ -16,7 +16,7 @@ use crate::{
     mcp::{answer::Hints, json},
     model::{
         Actor, BASE_SCOPE, Client, ClientKind, GrantType, Principal, Scopes, Target, TargetKind,
-        User,
+        User, member,
     },
     policy::{Arguments, Call, Explanation, Finding, Policy, Question, Verb},
 };
@@ -95,16 +95,56 @@ impl Explain {
         let (actor, any_client) = actor(config, principal, self.client.as_deref())?;
         let scope = self.scope.unwrap_or_else(|| widest_scope(config, &policy, &actor));
         let call = self.subject.call(self.args.as_deref())?;
-        let question = Question { actor: &actor, any_client, scope: &scope, call };
+        let question =
+            Question { actor: &actor, any_client, is_member: false, scope: &scope, call };
 
-        let hints = match call.tool().filter(|_| policy.needs_hints(config, &question)) {
-            Some(tool) => ask_for_hints(config, server, tool, actor.principal.user()).await?,
+        let member = member_of(config, server, call)?;
+        let mut steps = vec![(server, policy, question)];
+        if let Some((member, name)) = &member {
+            steps.push((member, Policy::new(config, member)?, as_member(question, name)));
+        }
+        let (owner, _, last) = &steps[steps.len() - 1];
+        let is_read =
+            steps.iter().any(|(_, policy, question)| policy.needs_hints(config, question));
+        let hints = match last.call.tool().filter(|_| is_read) {
+            Some(tool) => ask_for_hints(config, owner, tool, actor.principal.user()).await?,
             None => Hints::default(),
         };
-        let explanation = policy.explain(config, &question, hints);
-        print(&explanation)?;
-        Ok(explanation.refusal.is_none())
+        for (server, policy, question) in &steps {
+            if steps.len() > 1 {
+                say!("{}At {}:", if question.is_member { "\n" } else { "" }, server.name)?;
+            }
+            let explanation = policy.explain(config, question, hints);
+            print(&explanation)?;
+            if explanation.refusal.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
+}
+
+/// The member of a bundle that a call is for, and the name that it knows.
+pub fn member_of<'a>(
+    config: &'a Config,
+    server: &Server,
+    call: Call<'_>,
+) -> anyhow::Result<Option<(&'a Arc<Server>, String)>> {
+    let Some(target) = call.target.filter(|_| !server.members().is_empty()) else {
+        return Ok(None);
+    };
+    let split = member::split(Some(target.kind), target.name)
+        .filter(|(name, _)| server.members().iter().any(|member| member == name));
+    let found = split.and_then(|(name, inner)| Some((config.server(name)?, inner)));
+    let example = member::qualify(&server.members()[0], Some(target.kind), target.name);
+    found
+        .map(Some)
+        .with_context(|| format!("in a bundle a name begins with its member's, as in `{example}`"))
+}
+
+pub fn as_member<'a>(question: Question<'a>, name: &'a str) -> Question<'a> {
+    let target = question.call.target.map(|target| Target { name, ..target });
+    Question { is_member: true, call: Call { target, ..question.call }, ..question }
 }
 
 pub fn named_server<'a>(config: &'a Config, name: Option<&str>) -> anyhow::Result<&'a Arc<Server>> {
@@ -164,7 +204,13 @@ async fn ask_for_hints(
 ) -> anyhow::Result<Hints> {
     let reach = Reach::open(config, user.map(|user| user.name.as_str())).await?;
     let route = reach.prepared.route(server);
-    let listed = route.backend.tool(&reach.behalf(route).await?, tool).await;
+    if let Some(pins) = &*route.pins.load() {
+        return Ok(pins.pin(TargetKind::Tool, tool).map(|pin| pin.hints).unwrap_or_default());
+    }
+    let listed = route
+        .backend
+        .entry(&reach.behalf(route).await?, Target { kind: TargetKind::Tool, name: tool })
+        .await;
     reach.close().await;
     let listed = listed.map_err(|error| {
         anyhow::anyhow!("a rule reads the tool's annotations, but {}", error.diagnosis())

@@ -10,6 +10,7 @@ mod grant;
 mod import;
 mod init;
 mod output;
+mod pin;
 mod reach;
 mod serve;
 mod user;
@@ -52,6 +53,8 @@ enum Command {
     Check(check::Check),
     /// Show how the rules and limits treat one call; exit 1 if it is refused
     Explain(explain::Explain),
+    /// Write mcpgate.lock, after which new and changed tools are withheld
+    Pin(pin::Pin),
     /// Search or follow the audit trail
     Audit(audit::Audit),
     /// Manage users
@@ -110,7 +113,8 @@ impl Files {
 
 pub fn main() -> ExitCode {
     let Cli { command, files } = Cli::parse();
-    let gives_verdict = matches!(command, Command::Check(_) | Command::Explain(_));
+    let gives_verdict =
+        matches!(command, Command::Check(_) | Command::Explain(_) | Command::Pin(_));
     match actix_web::rt::System::new().block_on(run(command, &files)) {
         Ok(code) => code,
         // Whoever reads our output, such as `head`, has seen enough. A verdict that was not
@@ -133,6 +137,7 @@ async fn run(command: Command, files: &Files) -> anyhow::Result<ExitCode> {
     let succeeded = match command {
         Command::Check(check) => check.run(files).await?,
         Command::Explain(explain) => explain.run(files).await?,
+        Command::Pin(pin) => pin.run(files).await?,
         Command::Demo(listening) => demo::run(files, listening).await.map(|()| true)?,
         Command::Serve(serve) => serve.run(files).await.map(|()| true)?,
         Command::Init(init) => init.run(files).map(|()| true)?,

@@ -113,7 +113,7 @@ async fn banner(app: &App) -> anyhow::Result<String> {
         env!("CARGO_PKG_VERSION"),
         config.listen
     );
-    for server in &config.servers {
+    for server in config.served() {
         banner += &format!("  {}\n", site.url(&server.path));
     }
     for provider in &config.providers {

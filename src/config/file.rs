@@ -13,7 +13,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    Client, Config, Overrides,
+    Client, Config, Overrides, Transport,
     policy::{Context, LimitFile, RuleFile},
     provider::{Local, ProviderFile},
     sections::{Audit, Cimd, Outbound, Registration, Scope, ScopeName, Test, Tls, Tokens},
@@ -22,8 +22,9 @@ use super::{
     source::{ConfigError, Place, Source, did_you_mean},
     values::{Network, SecretSource, Text},
 };
-use crate::model::{BASE_SCOPE, GrantType};
+use crate::model::{BASE_SCOPE, GrantType, member};
 
+const MAX_MEMBERS: usize = 256;
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 /// The configuration of mcpgate.
@@ -102,6 +103,9 @@ impl File {
         });
         let providers = providers.collect::<Result<_, _>>()?;
         let servers = self.take_servers(&source)?;
+        for (server, place) in servers.iter().zip(&server_places) {
+            check_membership(server, &servers).map_err(|error| place.error(error))?;
+        }
         self.check_references(&source, &servers)?;
         self.check_combinations(&source, public_url.as_ref())?;
 
@@ -158,18 +162,22 @@ impl File {
     fn take_servers(&mut self, source: &Source) -> Result<Vec<Arc<Server>>, ConfigError> {
         let extra_methods: Vec<_> =
             self.servers.values().flat_map(|s| s.extra_methods.clone()).collect();
-        let context = Context { server: None, extra_methods: &extra_methods };
+        let context = Context { server: None, extra_methods: &extra_methods, members: &[] };
         let shared_rules = validate_all(source, &mut self.rules, &context, RuleFile::validate)?;
         let shared_limits = validate_all(source, &mut self.limits, &context, LimitFile::validate)?;
 
         let mut servers: Vec<Arc<Server>> = Vec::new();
         for (name, mut file) in std::mem::take(&mut self.servers) {
             file.personal_tokens = file.personal_tokens.or(self.personal_tokens);
-            let context =
-                Context { server: Some(name.get_ref()), extra_methods: &file.extra_methods };
+            let context = Context {
+                server: Some(name.get_ref()),
+                extra_methods: &file.extra_methods,
+                members: file.bundle.as_deref().unwrap_or_default(),
+            };
             let mut rules = validate_all(source, &mut file.rules, &context, RuleFile::validate)?;
             let mut limits = validate_all(source, &mut file.limits, &context, LimitFile::validate)?;
-            rules.extend(shared_rules.iter().cloned());
+            // A bundle's members hold each call to these, under the names that they were written for.
+            rules.extend(shared_rules.iter().filter(|_| file.bundle.is_none()).cloned());
             limits.extend(shared_limits.iter().cloned());
 
             let server =
@@ -180,7 +188,9 @@ impl File {
                     .place
                     .error(format!("the name `{}` is used twice", clause.name)));
             }
-            if let Some(other) = servers.iter().find(|other| other.path == server.path) {
+            if let Some(other) =
+                servers.iter().find(|other| other.is_served() && other.path == server.path)
+            {
                 let message =
                     format!("the server `{}` already has the path {}", other.name, other.path);
                 return Err(source.error(&name, message));
@@ -196,12 +206,19 @@ impl File {
         servers: &[Arc<Server>],
     ) -> Result<(), ConfigError> {
         let check = |name: &String, span| {
-            let names = || servers.iter().map(|server| server.name.as_str());
+            let names = || {
+                servers
+                    .iter()
+                    .filter(|server| server.is_served())
+                    .map(|server| server.name.as_str())
+            };
             if names().any(|known| known == name) {
                 return Ok(());
             }
             let hint = did_you_mean(name, names());
-            Err(source.place(span).error(format!("there is no server `{name}`{hint}")))
+            Err(source
+                .place(span)
+                .error(format!("there is no server `{name}` with a URL of its own{hint}")))
         };
         for (id, client) in &self.clients {
             client.validate(id.get_ref()).map_err(|error| source.error(id, error))?;
@@ -233,6 +250,35 @@ impl File {
         }
         Ok(())
     }
+}
+
+fn check_membership(server: &Server, all: &[Arc<Server>]) -> Result<(), String> {
+    if !server.is_served() && !all.iter().any(|bundle| bundle.members().contains(&server.name)) {
+        return Err("with `path = false` and in no bundle, nothing can reach this server".into());
+    }
+    let members = server.members();
+    if matches!(server.transport, Transport::Bundle(_))
+        && !(1..=MAX_MEMBERS).contains(&members.len())
+    {
+        return Err(format!("a bundle has 1 to {MAX_MEMBERS} members"));
+    }
+    for (position, name) in members.iter().enumerate() {
+        let hint = || did_you_mean(name, all.iter().map(|server| server.name.as_str()));
+        let found = all
+            .iter()
+            .find(|server| server.name == *name)
+            .ok_or_else(|| format!("there is no server `{name}`{}", hint()))?;
+        let fault = match () {
+            () if !found.members().is_empty() => "is a bundle itself",
+            () if members[..position].contains(name) => "is listed twice",
+            () if !member::can_be_member(name) => {
+                "needs a name without `__`, and that does not end in `_`"
+            }
+            () => continue,
+        };
+        return Err(format!("the member `{name}` {fault}"));
+    }
+    Ok(())
 }
 
 /// The places are those of the servers and the providers, in their order.

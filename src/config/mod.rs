@@ -2,6 +2,7 @@
 //! error that names its line.
 
 mod admission;
+mod apps;
 mod auth;
 mod client;
 mod file;
@@ -27,6 +28,7 @@ use ipnet::IpNet;
 use toml::Spanned;
 
 pub use admission::Barrier;
+pub use apps::{Apps, Caps};
 pub use auth::{Auth, AuthKind, Carrier, Upstream};
 pub use client::Client;
 pub use policy::{Allowance, Clause, Limit, Mode, Per, Rule};
@@ -39,7 +41,7 @@ pub use source::{ConfigError, Place, Source, did_you_mean};
 pub use transport::{Eras, Flavour, Isolate, Program, Remote, Sandbox, Transport, USER_DIR};
 pub use values::{Budget, Period, SecretSource};
 
-use crate::model::{Client as AnyClient, Scopes, Who};
+use crate::model::{Scopes, Who};
 
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
@@ -113,32 +115,47 @@ impl Config {
 
     /// The server that is meant when none is named.
     pub fn default_server(&self) -> Option<&Arc<Server>> {
-        match (&self.default_server, &self.servers[..]) {
-            (Some(name), _) => self.server(name),
-            (None, [only]) => Some(only),
-            (None, _) => None,
-        }
+        self.default_server.as_ref().map_or_else(|| self.only_server(), |name| self.server(name))
+    }
+
+    /// Those with a URL of their own.
+    pub fn served(&self) -> impl Iterator<Item = &Arc<Server>> {
+        self.servers.iter().filter(|server| server.is_served())
+    }
+
+    pub fn only_server(&self) -> Option<&Arc<Server>> {
+        self.served().next().filter(|_| self.served().nth(1).is_none())
+    }
+
+    /// The members of `server`, in their order.
+    pub fn members_of<'a>(&'a self, server: &'a Server) -> impl Iterator<Item = &'a Arc<Server>> {
+        server.members().iter().filter_map(|name| self.server(name))
+    }
+
+    /// Beside the config file, if there is one.
+    pub fn lock_file(&self) -> Option<PathBuf> {
+        self.source.files().first().map(|file| file.with_file_name("mcpgate.lock"))
     }
 
     /// The server at `path`, with or without one trailing slash.
     pub fn server_at(&self, path: &str) -> Option<&Arc<Server>> {
         let path = path.strip_suffix('/').unwrap_or(path);
-        self.servers.iter().find(|server| server.path == path)
+        self.served().find(|server| server.path == path)
     }
 
     /// The server that an RFC 8707 `resource` means. The bare origin means the only one.
     pub fn server_for_resource(&self, resource: &str) -> Option<&Arc<Server>> {
-        match (self.site.path_of(resource)?.as_str(), &self.servers[..]) {
-            ("/", [only]) => Some(only),
-            (path, _) => self.server_at(path),
+        match self.site.path_of(resource)?.as_str() {
+            "/" => self.only_server(),
+            path => self.server_at(path),
         }
     }
 
     /// Whether the server's `clients` and the client's `servers` both let the two meet.
     pub fn pairs(&self, client_id: &str, server: &Server) -> bool {
-        server.accepts_client(client_id)
+        server.is_served()
+            && server.accepts_client(client_id)
             && self.lists_server(client_id, server)
-            && (server.personal_tokens || client_id != AnyClient::PERSONAL)
     }
 
     /// Whether the client's `servers`, if it has any, has this one.
@@ -172,7 +189,14 @@ impl Config {
     pub fn private_files(&self) -> Vec<PathBuf> {
         let key = self.tls.as_ref().map(|tls| self.source.path(&tls.key));
         let output = self.audit.output.clone().filter(|_| !self.audit.writes_to_stdout());
-        self.source.files().iter().cloned().chain(key).chain(output).collect()
+        self.source
+            .files()
+            .iter()
+            .cloned()
+            .chain(key)
+            .chain(output)
+            .chain(self.lock_file())
+            .collect()
     }
 
     /// Whether any rule or limit may read this claim.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     mcp::Method,
-    model::{Names, Patterns, Selector, TargetKind, Who, WhoList, text},
+    model::{Names, Patterns, Selector, TargetKind, Who, WhoList, member, text},
 };
 
 /// Adds the keys that rules and limits share. serde's `flatten` would let unknown keys through.
@@ -50,11 +50,10 @@ macro_rules! selecting {
 
         impl $name {
             fn clause(&mut self, noun: &str, context: &Context<'_>, place: Place) -> Result<Clause, String> {
+                let [tools, prompts, except] = [listed(&self.tools)?, listed(&self.prompts)?, &self.except]
+                    .map(|patterns| context.with_members(patterns));
                 let selector = Selector {
-                    names: Names::new(
-                        [listed(&self.tools)?, listed(&self.prompts)?, listed(&self.resources)?],
-                        &self.except,
-                    )?,
+                    names: Names::new([&tools, &prompts, listed(&self.resources)?], &except)?,
                     methods: Patterns::new(listed(&self.methods)?)?,
                     who: self.who.take().map_or_else(WhoList::everyone, |who| WhoList(parsed(who))),
                     unless: WhoList(parsed(std::mem::take(&mut self.unless))),
@@ -133,6 +132,19 @@ pub struct Context<'a> {
     /// `None` at the top level.
     pub server: Option<&'a str>,
     pub extra_methods: &'a [String],
+    /// Those of the bundle that it belongs to.
+    pub members: &'a [String],
+}
+
+impl Context<'_> {
+    /// In a bundle `delete_*` also means `tracker__delete_*`, or it would select nothing.
+    fn with_members(&self, patterns: &[String]) -> Vec<String> {
+        let is_bare =
+            |pattern: &&String| !self.members.is_empty() && !pattern.contains(member::SEPARATOR);
+        let qualified =
+            |pattern| format!("{{{}}}{}{pattern}", self.members.join(","), member::SEPARATOR);
+        patterns.iter().cloned().chain(patterns.iter().filter(is_bare).map(qualified)).collect()
+    }
 }
 
 /// What a rule and a limit have in common.

@@ -10,12 +10,13 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
+    apps::{Apps, AppsFile},
     auth::{Auth, AuthFile, AuthKind, Carrier},
     policy::{Clause, Limit, LimitFile, Rule, RuleFile},
     transport::{Eras, Flavour, Isolate, Program, Remote, Sandbox, Transport, check_variable},
     values::{Lapse, SecretSource, Size, Text, parsed},
 };
-use crate::model::{Principal, UrlPattern, Who, WhoList};
+use crate::model::{Client, Principal, UrlPattern, Who, WhoList};
 
 /// First path segments that the gateway serves itself, now or in a later version.
 const RESERVED: &str = ".well-known account admin assets authorize healthz introspect readyz register revoke scim setup signin signout token totp";
@@ -27,17 +28,19 @@ const MAX_PROCESSES: NonZeroU16 = NonZeroU16::new(64).expect("it is not zero");
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Server")]
 pub struct ServerFile {
-    /// The server's endpoint. Give this or `command`.
+    /// The server's endpoint. Give this, `command` or `bundle`.
     url: Option<Text<Endpoint>>,
     /// A stdio server's program and arguments. No shell reads them.
     command: Option<Vec<String>>,
+    /// Other servers, to serve together at this one's URL.
+    pub bundle: Option<Vec<String>>,
     /// For a `url`: `"http"` (Streamable HTTP) or `"sse"` (HTTP+SSE of 2024-11-05). Default: detected.
     transport: Option<Flavour>,
     /// What it speaks: `"handshake"` (up to 2025-11-25), `"stateless"` (2026-07-28) or `"both"`.
     /// Default: detected.
     era: Option<Eras>,
-    /// Where the gateway serves it. Default: `"/NAME/mcp"`.
-    path: Option<String>,
+    /// Where the gateway serves it, or `false` for only in bundles. Default: `"/NAME/mcp"`.
+    path: Option<PathFile>,
     /// What the consent page calls it. Default: its name.
     title: Option<String>,
     /// Who may use it. Default: everyone who can sign in, and the machines whose `servers` allow it.
@@ -79,7 +82,8 @@ pub struct ServerFile {
     /// How long an unused process, or a session that the gateway holds with the server, lasts.
     /// Default: `"15m"`.
     idle: Option<Text<Lapse>>,
-    /// How long the server may take to start and answer, or to begin a stream. Default: `"5m"`.
+    /// How long the server may take to start and answer, or to begin a stream. Default: `"5m"`. For
+    /// a bundle, how long a list waits for a member. Default: `"5s"`.
     timeout: Option<Text<Lapse>>,
     /// How long an unused connection to the server stays open. Keep it below the server's own
     /// limit. Default: `"4s"`.
@@ -88,6 +92,8 @@ pub struct ServerFile {
     max_request: Option<Text<Size>>,
     /// The largest answer, or event of a stream. Default: `"32MiB"`.
     max_response: Option<Text<Size>>,
+    /// `false` strips its MCP Apps, and a table caps what they may ask for. Default: `true`.
+    apps: Option<AppsFile>,
     /// Methods outside the MCP specification that may pass although the server has rules.
     #[serde(default)]
     pub extra_methods: Vec<String>,
@@ -101,11 +107,18 @@ pub struct ServerFile {
     pub limits: Vec<Spanned<LimitFile>>,
 }
 
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = r#"`path` is a path such as "/tracker/mcp", or false"#)]
+enum PathFile {
+    Path(String),
+    Served(bool),
+}
+
 #[derive(Debug)]
 pub struct Server {
     pub name: String,
     pub title: String,
-    /// Starts with a slash and does not end with one.
+    /// Starts with a slash and does not end with one. Empty if it is only in bundles.
     pub path: String,
     pub transport: Transport,
     /// `None` if they are to be detected.
@@ -115,6 +128,7 @@ pub struct Server {
     pub personal_tokens: bool,
     pub auth: Option<Auth>,
     pub idle: Duration,
+    pub apps: Apps,
     pub timeout: Duration,
     pub keep_alive: Duration,
     pub max_request: usize,
@@ -140,6 +154,19 @@ impl Server {
         }
     }
 
+    /// Empty unless it is a bundle.
+    pub fn members(&self) -> &[String] {
+        match &self.transport {
+            Transport::Bundle(members) => members,
+            _ => &[],
+        }
+    }
+
+    /// Whether it has a URL of its own.
+    pub fn is_served(&self) -> bool {
+        !self.path.is_empty()
+    }
+
     pub fn tells_users_apart(&self) -> bool {
         let has_own_process =
             self.program().is_some_and(|program| program.isolate != Isolate::Shared);
@@ -162,6 +189,7 @@ impl Server {
 
     pub fn accepts_client(&self, client_id: &str) -> bool {
         self.clients.as_ref().is_none_or(|patterns| patterns.iter().any(|p| p.matches(client_id)))
+            && (self.personal_tokens || client_id != Client::PERSONAL)
     }
 
     pub fn admits(&self, principal: &Principal) -> bool {
@@ -184,7 +212,12 @@ impl ServerFile {
         Ok(Server {
             name: name.to_owned(),
             title: self.title.unwrap_or_else(|| name.to_owned()),
-            path: check_path(&self.path.unwrap_or_else(|| format!("/{name}/mcp")))?,
+            path: match self.path {
+                Some(PathFile::Path(path)) => check_path(&path)?,
+                Some(PathFile::Served(false)) => String::new(),
+                Some(PathFile::Served(true)) | None => check_path(&format!("/{name}/mcp"))?,
+            },
+            apps: self.apps.map_or(Ok(Apps::Unlimited), AppsFile::validate)?,
             transport,
             eras: self.era,
             allow: self.allow.map_or_else(WhoList::everyone, |allow| WhoList(parsed(allow))),
@@ -192,7 +225,10 @@ impl ServerFile {
             personal_tokens: self.personal_tokens.unwrap_or(true),
             auth,
             idle: self.idle.unwrap_or(Text::seconds(900)).get(),
-            timeout: self.timeout.unwrap_or(Text::seconds(300)).get(),
+            timeout: self
+                .timeout
+                .unwrap_or(Text::seconds(if self.bundle.is_some() { 5 } else { 300 }))
+                .get(),
             keep_alive: self.keep_alive.unwrap_or(Text::seconds(4)).get(),
             max_request: self.max_request.unwrap_or(Text::kib(8 << 10)).get(),
             max_response: self.max_response.unwrap_or(Text::kib(32 << 10)).get(),
@@ -204,10 +240,16 @@ impl ServerFile {
 
     fn check_keys(&self) -> Result<(), String> {
         let (url, command) = (("url", self.url.is_some()), ("command", self.command.is_some()));
-        if url.1 == command.1 {
-            return Err("a server has either a `url` or a `command`".into());
+        if [url.1, command.1, self.bundle.is_some()].iter().filter(|is_set| **is_set).count() != 1 {
+            return Err("a server has one of `url`, `command` and `bundle`".into());
         }
+        let either = ("url` or a `command", self.bundle.is_none());
         let keys = [
+            ("era", self.era.is_some(), either),
+            ("auth", self.auth.is_some(), either),
+            ("idle", self.idle.is_some(), either),
+            ("max_response", self.max_response.is_some(), either),
+            ("extra_methods", !self.extra_methods.is_empty(), either),
             ("transport", self.transport.is_some(), url),
             ("headers", !self.headers.is_empty(), url),
             ("keep_alive", self.keep_alive.is_some(), url),
@@ -234,6 +276,9 @@ impl ServerFile {
     }
 
     fn take_transport(&mut self, auth: Option<&Auth>) -> Result<Transport, String> {
+        if let Some(members) = &self.bundle {
+            return Ok(Transport::Bundle(members.clone()));
+        }
         let carrier = auth.map(|auth| &auth.carrier);
         if let Some(url) = self.url.take() {
             let mut headers = Vec::new();

@@ -151,7 +151,7 @@ fn find_secret_files(value: &toml::Value, found: &mut impl FnMut(&str)) {
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a pointer to the nearest key.
-fn with_suggestion(message: &str) -> String {
+pub(super) fn with_suggestion(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next().filter(|_| message.starts_with("unknown field")) {
         Some(unknown) => format!("unknown key `{unknown}`{}", did_you_mean(unknown, quoted)),

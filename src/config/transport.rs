@@ -1,4 +1,4 @@
-//! How a server is reached: at a URL, or as a program that the gateway runs.
+//! How a server is reached: at a URL, as a program that the gateway runs, or through other servers.
 
 use std::{num::NonZeroU16, path::PathBuf};
 
@@ -16,6 +16,8 @@ pub const USER_DIR: &str = "{user_dir}";
 pub enum Transport {
     Remote(Remote),
     Program(Program),
+    /// The names of its members.
+    Bundle(Vec<String>),
 }
 
 #[derive(Debug)]

@@ -36,6 +36,9 @@ pub struct Exchange {
     pub target: Option<(TargetKind, String)>,
     /// Whether it opens a stream for notifications, rather than waiting for a result.
     pub is_listening: bool,
+    pub is_inner: bool,
+    /// Whether the client of a bundle has used a member's own name for the target.
+    pub is_unqualified: bool,
     pub has_quota: bool,
     pub receipt: Receipt,
     pub arguments: Option<serde_json::Value>,
@@ -49,9 +52,23 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn begin(gateway: Rc<Gateway>, request: &HttpRequest) -> Self {
+        let address = web::client_address(request, &gateway.app.config.trusted_proxies);
+        Self::from_address(gateway, address)
+    }
+
+    /// For what a bundle asks of a member. The client's own request stands for it in the trail.
+    pub fn inner(member: Rc<Gateway>, caller: Rc<Caller>, address: IpAddr) -> Self {
+        let mut exchange = Self::from_address(member, address).unrecorded();
+        (exchange.caller, exchange.is_inner) = (Some(caller), true);
+        exchange
+    }
+
+    fn from_address(gateway: Rc<Gateway>, address: IpAddr) -> Self {
         Self {
+            is_inner: false,
+            is_unqualified: false,
             id: RequestId::new(Time::now()),
-            address: web::client_address(request, &gateway.app.config.trusted_proxies),
+            address,
             began: Instant::now(),
             origin: None,
             caller: None,
@@ -90,6 +107,10 @@ impl Exchange {
         (self.outcome, self.reason) = (Some(outcome), Some(reason.into()));
     }
 
+    pub fn note(&mut self, reason: String) {
+        self.reason = Some(text::clip(&reason, LONGEST_NAME).to_owned().into());
+    }
+
     pub fn observe(&mut self, names: impl Iterator<Item = String>) {
         for name in names {
             if !self.observed.contains(&name) {
@@ -112,6 +133,7 @@ impl Exchange {
             client: actor.map(|actor| actor.client_id.as_str().into()),
             grant: self.caller.as_ref().map(|caller| caller.grant()).or(self.grant),
             server: Some(self.gateway.route.server.name.as_str().into()),
+            bundle: self.gateway.via.as_ref().map(|via| via.bundle.server.name.as_str().into()),
             method: self.method.as_deref().map(Cow::from),
             name: self.target.as_ref().map(|(_, name)| text::clip(name, LONGEST_NAME).into()),
             reason: self.reason.as_deref().map(Cow::from),

@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::{Exchange, Gateway, Refusal, route::Token};
-use crate::{access::Caller, policy::Standing, web};
+use crate::{access::Caller, app::Route, policy::Standing, web};
 
 pub async fn authenticate(
     gateway: &Gateway,
@@ -27,6 +27,24 @@ pub async fn authenticate(
 
 impl Gateway {
     pub(super) fn standing<'c>(&self, caller: &'c Caller) -> &'c Standing {
-        caller.standing(|actor| self.route.policy.standing(&self.app.config, actor))
+        let (policy, config) = (&self.route.policy, &self.app.config);
+        match &self.via {
+            Some(via) => caller
+                .standing(Some(via.position), |actor| policy.standing_as_member(config, actor)),
+            None => caller.standing(None, |actor| policy.standing(config, actor)),
+        }
+    }
+
+    /// The routes whose policies judge a call, each with the caller's standing there: the server's,
+    /// and that of the bundle through which it is reached.
+    pub(super) fn judges<'a>(
+        &'a self,
+        caller: &'a Caller,
+    ) -> impl Iterator<Item = (&'a Route, &'a Standing)> {
+        let bundle = self.via.as_ref().map(|via| &*via.bundle);
+        let bundle = bundle.map(|route| {
+            (route, caller.standing(None, |actor| route.policy.standing(&self.app.config, actor)))
+        });
+        [(&*self.route, self.standing(caller))].into_iter().chain(bundle)
     }
 }

@@ -3,12 +3,14 @@
 
 use bytes::Bytes;
 
-use super::{Exchange, Gateway, Refusal, handles::TASK_LIFETIME};
+use super::{Exchange, Gateway, Refusal, apps, bundle, handles::TASK_LIFETIME, pinned};
 use crate::{
     access::Caller,
     backend::{BackendError, Body, Reply},
     mcp::{
-        answer::{Answer, Hints, List},
+        Draft,
+        answer::{Answer, Hints, Item},
+        apps::{ToolUi, is_template},
         json::Splices,
     },
     model::{Outcome, Target, TargetKind, Time},
@@ -20,7 +22,7 @@ const PRIVATE: &str = r#""private""#;
 
 pub enum Filtered {
     Unchanged,
-    Edited(Vec<u8>),
+    Edited(Bytes),
     Withheld,
     /// It is not a JSON object, and the server has rules that it could be hiding a list from.
     Unreadable,
@@ -36,7 +38,7 @@ pub async fn filter(
     let Body::Whole(body) = &mut reply.body else { return Ok(reply) };
     exchange.outcome = Some(Outcome::Ok);
     match message(gateway, caller, body, exchange).await? {
-        Filtered::Edited(edited) => *body = edited.into(),
+        Filtered::Edited(edited) => *body = edited,
         Filtered::Withheld => *body = Bytes::new(),
         // Clients read the text of an HTTP error, and of a 202, but look for no message in it.
         Filtered::Unreadable
@@ -60,8 +62,15 @@ pub async fn message(
     bytes: &[u8],
     exchange: &mut Exchange,
 ) -> Result<Filtered, StoreError> {
-    let (route, restricts) = (&gateway.route, gateway.route.policy.restricts());
-    let Ok(answer) = Answer::scan(bytes) else {
+    let (route, restricts) = (&gateway.route, gateway.restricts());
+    // All that a bundle says has been through its members' filters.
+    if gateway.is_bundle() {
+        return Ok(Filtered::Unchanged);
+    }
+    let Some(answer) = Answer::scan(bytes)
+        .ok()
+        .filter(|answer| !answer.is_ambiguous || route.pins.load().is_none())
+    else {
         return Ok(if restricts && !bytes.trim_ascii().is_empty() {
             Filtered::Unreadable
         } else {
@@ -69,7 +78,12 @@ pub async fn message(
         });
     };
     match (answer.method.as_deref(), answer.uri.as_deref()) {
-        (Some("notifications/tools/list_changed"), _) => route.backend.catalogue.expire(),
+        (Some("notifications/tools/list_changed"), _) => {
+            route.backend.catalogue(TargetKind::Tool).expire()
+        }
+        (Some("notifications/prompts/list_changed"), _) => {
+            route.backend.catalogue(TargetKind::Prompt).expire()
+        }
         (Some("notifications/resources/updated"), Some(name))
             if !gateway.shows(
                 caller,
@@ -98,11 +112,32 @@ pub async fn message(
         exchange.outcome.get_or_insert(Outcome::Ok);
         filter_result(gateway, caller, (bytes, &answer, result), exchange, &mut splices).await?;
     }
-    Ok(if splices.is_empty() {
-        Filtered::Unchanged
-    } else {
-        Filtered::Edited(splices.apply(bytes))
-    })
+    let edited = (!splices.is_empty()).then(|| Bytes::from(splices.apply(bytes)));
+    Ok(rework(gateway, &answer, edited.as_deref().unwrap_or(bytes), exchange)
+        .or(edited)
+        .map_or(Filtered::Unchanged, Filtered::Edited))
+}
+
+/// The edits that go deeper than a splice: for pins, for `apps`, and for a bundle's names.
+fn rework(
+    gateway: &Gateway,
+    answer: &Answer<'_>,
+    bytes: &[u8],
+    exchange: &mut Exchange,
+) -> Option<Bytes> {
+    let pins = answer.has_texts.then(|| gateway.route.pins.load_full()).flatten();
+    let is_renamed =
+        gateway.via.is_some() && (!answer.lists.is_empty() || bundle::may_have_names(bytes));
+    if pins.is_none() && !is_renamed && gateway.apps().next().is_none() {
+        return None;
+    }
+    let mut message = Draft::Raw(Bytes::copy_from_slice(bytes));
+    pins.iter().for_each(|pins| pinned::screen(pins, &mut message, exchange));
+    gateway.apps().for_each(|setting| apps::screen(setting, &mut message));
+    if is_renamed {
+        bundle::qualify_message(&mut message, exchange);
+    }
+    Some(message.bytes())
 }
 
 /// `result` is where the answer's result opens.
@@ -113,12 +148,12 @@ async fn filter_result(
     exchange: &Exchange,
     splices: &mut Splices,
 ) -> Result<(), StoreError> {
-    let (route, restricts) = (&gateway.route, gateway.route.policy.restricts());
+    let (route, restricts) = (&gateway.route, gateway.restricts());
     for list in &answer.lists {
-        if list.kind == Some(TargetKind::Tool) {
-            route.backend.catalogue.learn(bytes, &list.items);
+        match list.kind {
+            Some(kind) => filter_list(caller, (bytes, kind, &list.items), exchange, splices),
+            None => Box::pin(filter_tasks(gateway, caller, &list.items, splices)).await?,
         }
-        Box::pin(filter_list(gateway, caller, list, splices)).await?;
     }
     // What a server tells one user, by their own credential or process, is not for a shared cache.
     let restricts = restricts || route.server.tells_users_apart();
@@ -155,45 +190,72 @@ async fn filter_result(
     Ok(())
 }
 
-async fn filter_list(
+async fn filter_tasks(
     gateway: &Gateway,
     caller: &Caller,
-    list: &List<'_>,
+    tasks: &[Item<'_>],
     splices: &mut Splices,
 ) -> Result<(), StoreError> {
-    let route = &gateway.route;
-    let Some(kind) = list.kind else {
-        let mut own = Vec::new();
-        for item in &list.items {
-            let id = item.name.as_deref().unwrap_or_default();
-            let origin = gateway
-                .app
-                .store
-                .task(&route.server.name, id, caller.actor().principal.key())
-                .await?;
-            own.push((item.range.clone(), origin.is_some()));
-        }
-        splices.retain(own.into_iter());
-        return Ok(());
-    };
-    if route.policy.restricts() {
-        splices.retain(list.items.iter().map(|item| {
-            let is_shown = item
-                .name
-                .as_deref()
-                .is_some_and(|name| gateway.shows(caller, Target { kind, name }, item.hints));
-            (item.range.clone(), is_shown)
-        }));
+    let (server, owner, mut own) =
+        (&gateway.route.server.name, caller.actor().principal.key(), Vec::new());
+    for task in tasks {
+        let origin =
+            gateway.app.store.task(server, task.name.as_deref().unwrap_or_default(), owner).await?;
+        own.push((task.range.clone(), origin.is_some()));
     }
+    splices.retain(own.into_iter());
     Ok(())
 }
 
+fn filter_list(
+    caller: &Caller,
+    (bytes, kind, items): (&[u8], TargetKind, &[Item<'_>]),
+    exchange: &Exchange,
+    splices: &mut Splices,
+) {
+    let gateway = &exchange.gateway;
+    if kind != TargetKind::Resource {
+        gateway.route.backend.catalogue(kind).learn(bytes, items);
+    }
+    if !gateway.restricts() {
+        return;
+    }
+    let (pins, strips_apps) = (gateway.route.pins.load(), gateway.strips_apps());
+    let is_shown = |item: &Item<'_>, name| {
+        let target = Target { kind, name };
+        let is_for_apps =
+            || item.meta.clone().is_some_and(|meta| ToolUi::read(&bytes[meta]).hidden_from_model);
+        pins.as_ref()
+            .is_none_or(|pins| pinned::shows(pins, target, &bytes[item.range.clone()], exchange))
+            && gateway.shows(caller, target, item.hints)
+            && !(strips_apps && is_for_apps())
+            && (kind != TargetKind::Resource
+                || !is_template(name)
+                || gateway.shows_template(caller, name))
+    };
+    splices.retain(items.iter().map(|item| {
+        (item.range.clone(), item.name.as_deref().is_some_and(|name| is_shown(item, name)))
+    }));
+}
+
 impl Gateway {
-    fn shows(&self, caller: &Caller, target: Target<'_>, hints: Hints) -> bool {
-        let policy = &self.route.policy;
-        !policy.is_ambiguous(target)
-            && policy
-                .case(caller.actor(), self.standing(caller), Call::using(target))
-                .is_possible(hints)
+    /// Whether anything may have to be kept from a caller.
+    pub(super) fn restricts(&self) -> bool {
+        self.route.policy.restricts()
+            || self.via.as_ref().is_some_and(|via| via.bundle.policy.restricts())
+            || self.apps().next().is_some()
+            || self.route.pins.load().is_some()
+    }
+
+    pub(super) fn shows(&self, caller: &Caller, target: Target<'_>, hints: Hints) -> bool {
+        self.judges(caller).enumerate().all(|(level, (route, standing))| {
+            let name = if level == 0 { target.name.into() } else { self.name_in_bundle(target) };
+            let target = Target { name: &name, ..target };
+            !route.policy.is_ambiguous(target)
+                && route
+                    .policy
+                    .case(caller.actor(), standing, Call::using(target))
+                    .is_possible(hints)
+        })
     }
 }

@@ -1,16 +1,23 @@
 //! Forward: send the client's bytes on, with the server's own credential.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
 
-use super::{Exchange, Gateway, Refusal, authorize::Authorized, limit::Permit, parse::Parsed};
+use super::{
+    Exchange, Gateway, Refusal, apps, authorize::Authorized, bundle, limit::Permit, parse::Parsed,
+};
 use crate::{
     access::Caller,
-    backend::{BackendError, Behalf, Credential, Profile, Reply, Request, Tool},
+    backend::{BackendError, Behalf, Credential, Entry, Profile, Reply, Request},
     credentials::{CredentialError, Holder},
-    mcp::json::Splices,
+    mcp::{
+        Draft,
+        headers::{self, Mirrors},
+        json::Splices,
+    },
+    model::{Target, TargetKind},
 };
 
 /// Most calls are answered sooner, and so never touch what all workers share to hear of revocations.
@@ -22,19 +29,31 @@ pub async fn forward(
     permit: Permit<'_>,
     exchange: &mut Exchange,
 ) -> Result<Reply, Box<Refusal>> {
+    match gateway.is_bundle() {
+        true => Box::pin(bundle::gather(gateway, caller, permit, exchange)).await,
+        false => to_server(gateway, caller, permit, exchange).await,
+    }
+}
+
+pub async fn to_server(
+    gateway: &Gateway,
+    caller: &Caller,
+    permit: Permit<'_>,
+    exchange: &mut Exchange,
+) -> Result<Reply, Box<Refusal>> {
     let authorized = permit.into_request();
     let (parsed, session) = (authorized.parsed, authorized.session.as_deref());
     // actix-web and hyper use different versions of the `http` crate.
     let method = Method::from_bytes(parsed.head.method.as_str().as_bytes())
         .map_err(|_| Refusal::WrongHttpMethod)?;
-    let body = outgoing_body(gateway, &authorized, exchange);
-    let request = Request {
-        method,
-        mirrors: parsed.head.mirrors,
-        passed: &parsed.head.passed,
-        body,
-        message: &parsed.message,
+    let (body, name) = outgoing_body(gateway, &authorized, exchange);
+    let name = name.filter(|_| parsed.head.mirrors.name.is_some()).map(headers::encode);
+    let mirrors = Mirrors {
+        name: name.as_ref().map(|name| name.as_bytes()).or(parsed.head.mirrors.name),
+        ..parsed.head.mirrors
     };
+    let request =
+        Request { method, mirrors, passed: &parsed.head.passed, body, message: &parsed.message };
     let send = async |behalf: &Behalf<'_>| gateway.route.backend.send(behalf, &request).await;
     let timeout = gateway.route.server.timeout;
     let mut reply = tokio::select! {
@@ -48,15 +67,21 @@ pub async fn forward(
             return Err(refusal.into());
         }
     };
-    reply.session = reply.session.map(|named| match parsed.head.session {
-        Some(sealed) if session == Some(&*named) => Bytes::copy_from_slice(sealed.as_bytes()),
-        _ => gateway.seal_session(caller, &named).into(),
-    });
+    reply.session =
+        reply.session.filter(|_| gateway.via.is_none()).map(|named| match parsed.head.session {
+            Some(sealed) if session == Some(&*named) => Bytes::copy_from_slice(sealed.as_bytes()),
+            _ => gateway.seal_session(caller, &named).into(),
+        });
     Ok(reply)
 }
 
-/// The client's own bytes, unless the server must see another `requestState` or id.
-fn outgoing_body(gateway: &Gateway, request: &Authorized<'_>, exchange: &mut Exchange) -> Bytes {
+/// The client's own bytes, unless the server must see another `requestState`, id, name or
+/// capabilities. Also returns that name.
+fn outgoing_body<'r>(
+    gateway: &Gateway,
+    request: &Authorized<'r>,
+    exchange: &mut Exchange,
+) -> (Bytes, Option<&'r str>) {
     let (parsed, mut splices) = (request.parsed, Splices::default());
     if let Some(state) = &request.request_state {
         parsed.message.replace_request_state(&mut splices, state.server_state.as_deref());
@@ -74,7 +99,15 @@ fn outgoing_body(gateway: &Gateway, request: &Authorized<'_>, exchange: &mut Exc
             );
         }
     }
-    if splices.is_empty() { parsed.body.clone() } else { splices.apply(parsed.body).into() }
+    let name = parsed.message.replace_subject(&mut splices);
+    let body =
+        if splices.is_empty() { parsed.body.clone() } else { splices.apply(parsed.body).into() };
+    if gateway.strips_apps() {
+        let mut edited = Draft::Raw(body);
+        apps::hide_capability(&mut edited);
+        return (edited.bytes(), name);
+    }
+    (body, name)
 }
 
 impl Gateway {
@@ -93,7 +126,7 @@ impl Gateway {
             credential: self.credential(caller, None).await?,
             era: parsed.era(),
             capabilities: parsed.message.capabilities,
-            is_member: false,
+            is_member: self.via.is_some(),
             session,
         };
         let mut may_renew = true;
@@ -127,24 +160,38 @@ impl Gateway {
         ))
     }
 
-    /// A tool as the server lists it to the caller.
-    pub(super) async fn tool(
+    /// A tool or a prompt as the server lists it.
+    pub(super) async fn entry(
         &self,
         caller: &Caller,
         parsed: &Parsed<'_>,
         session: Option<&[u8]>,
-        name: &str,
-    ) -> Result<Option<Tool>, Box<Refusal>> {
+        target: Target<'_>,
+    ) -> Result<Option<Arc<Entry>>, Box<Refusal>> {
         let backend = &self.route.backend;
-        match backend.catalogue.fresh(name) {
-            Some(tool) => Ok(Some(tool)),
+        match backend.catalogue(target.kind).fresh(target.name) {
+            Some(entry) => Ok(Some(entry)),
             None => {
                 Box::pin(self.reach(caller, parsed, session, async |behalf| {
-                    backend.tool(behalf, name).await
+                    backend.entry(behalf, target).await
                 }))
                 .await
             }
         }
+    }
+
+    /// Brings the catalogue of tools up to date.
+    pub(super) async fn learn_tools(
+        &self,
+        caller: &Caller,
+        parsed: &Parsed<'_>,
+        session: Option<&[u8]>,
+    ) -> Result<(), Box<Refusal>> {
+        if !self.route.backend.catalogue(TargetKind::Tool).is_fresh() {
+            self.entry(caller, parsed, session, Target { kind: TargetKind::Tool, name: "" })
+                .await?;
+        }
+        Ok(())
     }
 
     /// Resolves when the caller loses their access, or with `late` after `limit`.

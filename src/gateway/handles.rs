@@ -1,11 +1,11 @@
 //! Behind us all users look alike to a server, so its handles are bound to their owner here. The
 //! binding is to user, client and server, not to the token, and so outlasts a refresh.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exchange, Gateway};
+use super::{Exchange, Gateway, Refusal, parse::Parsed};
 use crate::{
     access::Caller,
     keys::Purpose,
@@ -13,6 +13,7 @@ use crate::{
 };
 
 pub const REQUEST_STATE_LIFETIME: Duration = Duration::from_hours(1);
+const CURSOR_LIFETIME: Duration = Duration::from_hours(24);
 pub const TASK_LIFETIME: Duration = Duration::from_hours(24 * 30);
 
 /// What a client holds between the round trips of one call.
@@ -32,11 +33,48 @@ impl RequestState {
 
 impl Gateway {
     pub(super) fn seal_session(&self, caller: &Caller, session: &[u8]) -> String {
-        self.app.keys.seal_repeatably(Purpose::McpSession, &self.owner(caller, &[]), session)
+        self.app.keys.seal_repeatably(Purpose::McpSession, &self.session_owner(caller), session)
     }
 
-    pub(super) fn open_session(&self, caller: &Caller, sealed: &[u8]) -> Option<Vec<u8>> {
-        self.app.keys.open(Purpose::McpSession, &self.owner(caller, &[]), sealed)
+    /// The session that a request names, unsealed.
+    pub(super) fn session_of(
+        &self,
+        caller: &Caller,
+        parsed: &Parsed<'_>,
+    ) -> Result<Option<Vec<u8>>, Box<Refusal>> {
+        let Some(sealed) = parsed.head.session else { return Ok(None) };
+        let opened =
+            self.app.keys.open(Purpose::McpSession, &self.session_owner(caller), sealed.as_bytes());
+        Ok(Some(opened.ok_or(Refusal::UnknownSession)?))
+    }
+
+    /// Where each member's list goes on.
+    pub(super) fn seal_cursors(
+        &self,
+        caller: &Caller,
+        exchange: &Exchange,
+        cursors: &BTreeMap<String, String>,
+    ) -> String {
+        self.app.keys.seal_value(
+            Purpose::Cursor,
+            &self.call_owner(caller, exchange),
+            Time::now() + CURSOR_LIFETIME,
+            cursors,
+        )
+    }
+
+    pub(super) fn open_cursors(
+        &self,
+        caller: &Caller,
+        exchange: &Exchange,
+        sealed: &str,
+    ) -> Option<BTreeMap<String, String>> {
+        self.app.keys.open_value(
+            Purpose::Cursor,
+            &self.call_owner(caller, exchange),
+            Time::now(),
+            sealed,
+        )
     }
 
     pub(super) fn seal_request_state(
@@ -74,19 +112,25 @@ impl Gateway {
 
     fn call_owner(&self, caller: &Caller, exchange: &Exchange) -> Vec<u8> {
         let name = exchange.target.as_ref().map_or("", |(_, name)| name);
-        self.owner(caller, &[exchange.method.as_deref().unwrap_or_default(), name])
+        owner(
+            caller,
+            &[&self.route.server.name, exchange.method.as_deref().unwrap_or_default(), name],
+        )
     }
 
-    /// Each part follows its length, so no two owners have the same bytes.
-    fn owner(&self, caller: &Caller, more: &[&str]) -> Vec<u8> {
-        let actor = caller.actor();
-        let mut owner = Vec::with_capacity(128);
-        for part in
-            [actor.principal.key(), &actor.client_id, &self.route.server.name].iter().chain(more)
-        {
-            owner.extend_from_slice(&(part.len() as u32).to_be_bytes());
-            owner.extend_from_slice(part.as_bytes());
-        }
-        owner
+    /// A bundle's session is the same for all its members.
+    fn session_owner(&self, caller: &Caller) -> Vec<u8> {
+        owner(caller, &[&self.via.as_ref().map_or(&self.route, |via| &via.bundle).server.name])
     }
+}
+
+/// Each part follows its length, so no two owners have the same bytes.
+fn owner(caller: &Caller, more: &[&str]) -> Vec<u8> {
+    let actor = caller.actor();
+    let mut owner = Vec::with_capacity(128);
+    for part in [actor.principal.key(), &actor.client_id].iter().chain(more) {
+        owner.extend_from_slice(&(part.len() as u32).to_be_bytes());
+        owner.extend_from_slice(part.as_bytes());
+    }
+    owner
 }

@@ -5,7 +5,7 @@ use crate::{
     access::Caller,
     audit::Class,
     limits::{self, Charge},
-    model::TargetKind,
+    model::{Target, TargetKind},
 };
 
 /// Leave to forward one request.
@@ -27,14 +27,20 @@ pub async fn limit<'r>(
     if !app.trail.room(Class::Acts).await {
         return Err(Refusal::TrailBehind.into());
     }
-    let meters = || request.limits.iter().map(|&position| &route.meters[position]);
+    let meters = || request.meters.iter().copied();
     exchange.has_quota = meters().any(|meter| meter.is_quota());
 
     let mut tool = None;
     if let Some((TargetKind::Tool, name)) = &exchange.target
         && meters().any(|meter| meter.is_per_tool())
-        && let Ok(Some(_)) =
-            gateway.tool(caller, request.parsed, request.session.as_deref(), name).await
+        && let Ok(Some(_)) = gateway
+            .entry(
+                caller,
+                request.parsed,
+                request.session.as_deref(),
+                Target { kind: TargetKind::Tool, name },
+            )
+            .await
     {
         tool = Some(name.as_str());
     }

@@ -3,20 +3,28 @@
 //! Each stage returns a type that only it can build and that the next one takes, so a skipped check
 //! does not compile. Only `route` sees the request, and only `authenticate` the client's token.
 
+mod apps;
 mod audit;
 mod authenticate;
 mod authorize;
+mod bundle;
 mod filter;
 mod forward;
 mod handles;
 mod limit;
 mod parse;
+mod pinned;
 mod refusal;
 mod respond;
 mod route;
 mod stream;
 
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::Arc,
+};
 
 use actix_web::{
     HttpRequest, HttpResponse,
@@ -45,19 +53,37 @@ pub struct Gateway {
     /// Turns true at shutdown.
     stopping: watch::Receiver<bool>,
     complained_at: Cell<Time>,
+    via: Option<bundle::Via>,
+    /// For a bundle: the way to each member, and the names that were reported as too long.
+    members: Vec<Rc<Gateway>>,
+    long_names: RefCell<HashSet<String>>,
 }
 
 /// Call this once on each worker thread.
 pub fn routes(routes: &mut web::ServiceConfig, app: &Arc<App>, stopping: &watch::Receiver<bool>) {
-    for route in &app.routes {
-        let pool = app.outbound.pool(route.server.keep_alive);
-        let gateway = Rc::new(Gateway {
+    let pools: HashMap<_, _> = app
+        .routes
+        .iter()
+        .map(|route| (&route.server.name, app.outbound.pool(route.server.keep_alive)))
+        .collect();
+    let gateway_to = |route: &Arc<Route>, via, members| {
+        Rc::new(Gateway {
             app: app.clone(),
             route: route.clone(),
-            pool,
+            pool: pools[&route.server.name].clone(),
             stopping: stopping.clone(),
             complained_at: Cell::default(),
-        });
+            long_names: RefCell::default(),
+            via,
+            members,
+        })
+    };
+    for route in app.routes.iter().filter(|route| route.server.is_served()) {
+        let members = route.server.members().iter().filter_map(|name| app.route(name)).enumerate();
+        let via = |position| Some(bundle::Via { bundle: route.clone(), position });
+        let members =
+            members.map(|(position, member)| gateway_to(member, via(position), Vec::new()));
+        let gateway = gateway_to(route, None, members.collect());
         for path in [route.server.path.clone(), format!("{}/", route.server.path)] {
             let gateway = gateway.clone();
             routes.service(
@@ -86,7 +112,7 @@ async fn serve(
 
 /// `None` for a CORS preflight, which carries no token and goes no further than `route`.
 async fn pipeline(
-    gateway: &Gateway,
+    gateway: &Rc<Gateway>,
     request: &HttpRequest,
     payload: &mut Payload,
     exchange: &mut Exchange,
@@ -97,7 +123,8 @@ async fn pipeline(
     }
     let caller = authenticate::authenticate(gateway, token, exchange).await?;
     let body = parse::read(gateway, &head, payload).await?;
-    let parsed = parse::parse(&head, &body, exchange)?;
+    let mut parsed = parse::parse(&head, &body, exchange)?;
+    let gateway = bundle::resolve(gateway, &caller, &mut parsed, exchange).await?;
     let authorized = authorize::authorize(gateway, &caller, &parsed, exchange).await?;
     let permit = limit::limit(gateway, &caller, authorized, exchange).await?;
     let reply = forward::forward(gateway, &caller, permit, exchange).await?;

@@ -12,6 +12,7 @@ use crate::{
     credentials::CredentialError,
     mcp::{Malformed, era::TASKS_EXTENSION, error, headers::Mismatch},
     model::{Outcome, Scopes, TargetKind, text},
+    pins::Deviation,
     policy::Finding,
     store::StoreError,
     web::{self, BodyError},
@@ -38,7 +39,13 @@ pub enum Refusal {
     UnknownTask,
     LacksTasks,
     ForeignRequestState,
+    ForeignCursor,
     AmbiguousName,
+    /// A name without its member's, which more than one member has.
+    SeveralMembers,
+    /// It is to read as if it did not exist; with the reason for the trail.
+    Unknown(TargetKind, String, &'static str),
+    Unpinned(TargetKind, String, Deviation),
     /// `hidden` is the target, if lists leave it out.
     Denied {
         rule: Arc<Rule>,
@@ -174,13 +181,16 @@ impl Refusal {
             Self::UnknownMethod { is_stateless } => {
                 (if *is_stateless { 404 } else { 200 }, error::METHOD_NOT_FOUND, Denied)
             }
-            Self::UnknownTask | Self::ForeignRequestState | Self::AmbiguousName => {
-                (200, error::INVALID_PARAMS, Denied)
-            }
+            Self::UnknownTask
+            | Self::ForeignRequestState
+            | Self::ForeignCursor
+            | Self::AmbiguousName
+            | Self::SeveralMembers
+            | Self::Unknown(..) => (200, error::INVALID_PARAMS, Denied),
             Self::Denied { rule, hidden: Some(_), .. } if rule.clause.message.is_none() => {
                 (200, error::INVALID_PARAMS, Denied)
             }
-            Self::Denied { .. } => (200, error::DENIED, Denied),
+            Self::Denied { .. } | Self::Unpinned(..) => (200, error::DENIED, Denied),
             Self::OverLimit { .. } => (429, error::OVER_LIMIT, Limited),
             Self::LacksTasks => (400, error::MISSING_CAPABILITY, Invalid),
             Self::Credential(CredentialError::NotConnected | CredentialError::NoPerson) => {
@@ -193,8 +203,16 @@ impl Refusal {
     }
 
     /// For the caller, who may well be a model.
-    fn message(&self, exchange: &Exchange) -> String {
+    pub(super) fn message(&self, exchange: &Exchange) -> String {
         let (config, server) = (&exchange.gateway.app.config, &exchange.gateway.route.server.name);
+        let outer = |kind: TargetKind, name| match exchange.is_unqualified {
+            true => text::clip(name, 256).to_owned(),
+            false => exchange.gateway.outer_name(Some(kind), text::clip(name, 256)),
+        };
+        let unknown = |kind, name| match kind {
+            TargetKind::Resource => "Resource not found".into(),
+            _ => format!("Unknown {}: {}", kind.noun(), outer(kind, name)),
+        };
         match self {
             Self::NoSuchPath => "There is no MCP server at this path".into(),
             Self::RepeatedHeader(name) => format!("The {} header is repeated", text::clip(name, 64)),
@@ -216,14 +234,19 @@ impl Refusal {
             Self::UnknownMethod { .. } => "Method not found".into(),
             Self::UnknownSession => "Session not found".into(),
             Self::UnknownTask => "Task not found".into(),
+            Self::ForeignCursor => "Invalid or expired cursor".into(),
+            Self::SeveralMembers => "More than one server of this bundle has that; use the name that the bundle lists".into(),
+            Self::Unknown(kind, name, _) => unknown(*kind, name),
+            Self::Unpinned(kind, name, deviation) => {
+                format!("The {} {} {deviation}, and is withheld until the gateway's operator has reviewed it", kind.noun(), outer(*kind, name))
+            }
             Self::ForeignRequestState => "Invalid or expired requestState".into(),
             Self::AmbiguousName => {
                 "Invalid name: it has surrounding space, a control character, a dot segment or an encoded separator".into()
             }
             Self::Denied { rule, hidden, .. } => match (&rule.clause.message, hidden) {
                 (Some(message), _) => message.clone(),
-                (None, Some((TargetKind::Resource, _))) => "Resource not found".into(),
-                (None, Some((kind, name))) => format!("Unknown {}: {}", kind.noun(), text::clip(name, 256)),
+                (None, Some((kind, name))) => unknown(*kind, name),
                 (None, None) => format!("The gateway's rule '{}' does not allow this call", rule.clause.name),
             },
             Self::LacksScope(rules) => {
@@ -242,7 +265,7 @@ impl Refusal {
     }
 
     /// For the operator, where they may know more than the caller.
-    fn cause(&self) -> Option<String> {
+    pub(super) fn cause(&self) -> Option<String> {
         Some(match self {
             Self::NoToken => "no token".into(),
             Self::Token(rejection) => rejection.to_string(),
@@ -262,6 +285,10 @@ impl Refusal {
             }
             Self::OverLimit { limit, .. } => format!("over {limit} ({})", limit.clause.place),
             Self::Backend(error) => error.diagnosis(),
+            Self::Unknown(.., cause) => (*cause).into(),
+            Self::Unpinned(kind, _, deviation) => {
+                format!("the {} {deviation}; see `mcpgate pin --check`", kind.noun())
+            }
             Self::Credential(error) => error.to_string(),
             Self::Store(error) => error.to_string(),
             Self::TrailBehind => "the store has fallen too far behind the audit trail".into(),

@@ -67,6 +67,8 @@ purposes! {
     Invitation = "invitation",
     /// A consent that waits for the person to connect.
     Decision = "decision",
+    /// Where a bundle's list goes on.
+    Cursor = "cursor",
 }
 
 struct Key {

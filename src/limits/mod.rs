@@ -243,6 +243,17 @@ impl Meter {
                 Per::Client => {
                     key.push_str(client_kind.document_host(client_id).unwrap_or(client_id))
                 }
+                // A bundle's limit, for which two members' tools of one name are two tools.
+                Per::Tool
+                    if self
+                        .limit
+                        .clause
+                        .server
+                        .as_ref()
+                        .is_some_and(|own| own != charge.server) =>
+                {
+                    key.extend([charge.server, " ", charge.tool.unwrap_or_default()])
+                }
                 Per::Tool => key.push_str(charge.tool.unwrap_or_default()),
                 Per::Server => key.push_str(charge.server),
             }

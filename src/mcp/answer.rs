@@ -5,7 +5,10 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use super::json::{Cursor, Unexpected};
+use super::{
+    is_variant_of,
+    json::{Cursor, Unexpected},
+};
 use crate::model::TargetKind;
 
 #[derive(Debug, Default)]
@@ -29,6 +32,10 @@ pub struct Answer<'a> {
     pub is_stateless: bool,
     /// The id of a task that this result created.
     pub new_task: Option<Cow<'a, str>>,
+    /// Whether it has instructions or the contents of a resource, which pins are about.
+    pub has_texts: bool,
+    /// Whether a client that ignores case could find a list or a text where we find none.
+    pub is_ambiguous: bool,
     pub lists: Vec<List<'a>>,
     pub next_cursor: Option<Cow<'a, str>>,
 }
@@ -46,6 +53,7 @@ pub struct Item<'a> {
     /// A name, URI, URI template or task id.
     pub name: Option<Cow<'a, str>>,
     pub hints: Hints,
+    pub meta: Option<Range<usize>>,
 }
 
 /// A tool's annotations.
@@ -64,6 +72,22 @@ impl Default for Hints {
     }
 }
 
+impl Hints {
+    /// Of a tool's definition.
+    pub fn of(tool: &serde_json::Value) -> Self {
+        read_hints(&mut Cursor::new(tool["annotations"].to_string().as_bytes())).unwrap_or_default()
+    }
+
+    pub fn worse(self, other: Self) -> Self {
+        Self {
+            read_only: self.read_only && other.read_only,
+            destructive: self.destructive || other.destructive,
+            idempotent: self.idempotent && other.idempotent,
+            open_world: self.open_world || other.open_world,
+        }
+    }
+}
+
 impl<'a> Answer<'a> {
     pub fn scan(bytes: &'a [u8]) -> Result<Self, Unexpected> {
         let mut answer = Self::default();
@@ -75,6 +99,7 @@ impl<'a> Answer<'a> {
                 ("method", _) => answer.method = cursor.text_or_skip()?,
                 ("params", Some(b'{')) => answer.uri = text_member(cursor, "uri")?,
                 (key, first) => {
+                    answer.is_ambiguous |= is_variant_of(key, &["result"]);
                     answer.is_error |= key == "error" && first == Some(b'{');
                     cursor.skip()?;
                 }
@@ -116,7 +141,15 @@ impl<'a> Answer<'a> {
                     self.request_state_text = cursor.text_or_skip()?;
                     self.request_state = Some(start..cursor.end());
                 }
-                _ => _ = cursor.skip()?,
+                ("content" | "structuredContent" | "_meta", _) => _ = cursor.skip()?,
+                (key, _) => {
+                    self.has_texts |= matches!(key, "instructions" | "contents");
+                    self.is_ambiguous |= is_variant_of(
+                        key,
+                        &["tools", "prompts", "resources", "instructions", "contents"],
+                    );
+                    cursor.skip()?;
+                }
             }
             Ok(())
         })?;
@@ -138,16 +171,17 @@ impl<'a> Answer<'a> {
         let mut items = Vec::new();
         cursor.array(|cursor| {
             let start = cursor.start();
-            let (mut name, mut hints) = (None, Hints::default());
+            let (mut name, mut hints, mut meta) = (None, Hints::default(), None);
             members(cursor, |key, cursor| {
                 match key {
                     "annotations" => hints = read_hints(cursor)?,
+                    "_meta" => meta = Some(cursor.skip()?),
                     key if key == name_key => name = cursor.text_or_skip()?,
                     _ => _ = cursor.skip()?,
                 }
                 Ok(())
             })?;
-            items.push(Item { range: start..cursor.end(), name, hints });
+            items.push(Item { range: start..cursor.end(), name, hints, meta });
             Ok(())
         })?;
         self.lists.push(List { kind, items });

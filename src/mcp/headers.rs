@@ -43,7 +43,7 @@ impl Mirrors<'_> {
     /// Whether header or body claim a revision without a handshake. Revisions sort as text.
     pub fn is_stateless(&self, message: &Message<'_>) -> bool {
         let in_body = message.version.as_deref().map(str::as_bytes);
-        message.known != Some(Method::Initialize)
+        (message.known != Some(Method::Initialize) || in_body.is_some())
             && self.version.max(in_body) >= Some(STATELESS_REVISION.as_bytes())
     }
 

@@ -72,6 +72,22 @@ pub struct Span<'a> {
     pub range: Range<usize>,
 }
 
+impl<'a> Span<'a> {
+    /// Reads a string, or steps over whatever else is there.
+    fn read(cursor: &mut Cursor<'a>) -> Result<Option<Self>, Unexpected> {
+        let start = cursor.start();
+        Ok(cursor.text_or_skip()?.map(|text| Self { text, range: start..cursor.end() }))
+    }
+}
+
+impl std::ops::Deref for Span<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Message<'a> {
     body: &'a str,
@@ -87,10 +103,12 @@ pub struct Message<'a> {
     /// `params.arguments`, as JSON.
     pub arguments: Option<&'a str>,
     pub request_state: Option<Span<'a>>,
-    name: Option<Cow<'a, str>>,
-    uri: Option<Cow<'a, str>>,
-    task_id: Option<Cow<'a, str>>,
-    reference: Option<(TargetKind, Cow<'a, str>)>,
+    name: Option<Span<'a>>,
+    uri: Option<Span<'a>>,
+    task_id: Option<Span<'a>>,
+    reference: Option<(TargetKind, Span<'a>)>,
+    /// Where the body still has the name that [`Self::rename`] has replaced.
+    renamed: Option<Range<usize>>,
     subscribed_uris: Vec<Cow<'a, str>>,
     subscribed_tasks: Vec<Cow<'a, str>>,
     id_range: Range<usize>,
@@ -179,6 +197,36 @@ impl<'a> Message<'a> {
         single.into_iter().chain(self.subscribed_tasks.iter().map(|id| &**id))
     }
 
+    /// The one thing that a request is about: its kind, which is `None` for a task, and its name.
+    pub fn subject(&self) -> Option<(Option<TargetKind>, &str)> {
+        match self.known? {
+            Method::Listen => None,
+            method if method.is_about_a_task() => self.name().map(|id| (None, id)),
+            _ => self.targets().next().map(|target| (Some(target.kind), target.name)),
+        }
+    }
+
+    /// Gives the subject another name, for every later reader.
+    pub fn rename(&mut self, name: String) {
+        let span = match self.known {
+            Some(Method::Complete) => self.reference.as_mut().map(|(_, span)| span),
+            Some(Method::CallTool | Method::GetPrompt) => self.name.as_mut(),
+            Some(method) if method.is_about_a_task() => self.task_id.as_mut(),
+            _ => self.uri.as_mut(),
+        };
+        self.renamed = span.map(|span| {
+            span.text = name.into();
+            span.range.clone()
+        });
+    }
+
+    /// Brings the body in line with [`Self::rename`], and returns the new name if there is one.
+    pub fn replace_subject(&self, splices: &mut Splices) -> Option<&str> {
+        let (range, (_, name)) = self.renamed.clone().zip(self.subject())?;
+        splices.replace(range, serde_json::to_string(name).unwrap_or_default());
+        Some(name)
+    }
+
     /// Gives the body another `requestState`, or none.
     pub fn replace_request_state(&self, splices: &mut Splices, state: Option<&str>) {
         match (&self.request_state, state) {
@@ -200,9 +248,9 @@ impl<'a> Message<'a> {
         let mut previous_end = opening;
         strict_object(cursor, PARAMS_KEYS, |key, cursor| {
             match key {
-                "name" => self.name = cursor.text_or_skip()?,
-                "uri" => self.uri = cursor.text_or_skip()?,
-                "taskId" => self.task_id = cursor.text_or_skip()?,
+                "name" => self.name = Span::read(cursor)?,
+                "uri" => self.uri = Span::read(cursor)?,
+                "taskId" => self.task_id = Span::read(cursor)?,
                 "arguments" => self.arguments = Some(&self.body[cursor.skip()?]),
                 "_meta" => self.read_meta(cursor)?,
                 "ref" if cursor.peek() == Some(b'{') => self.read_reference(cursor)?,
@@ -239,7 +287,7 @@ impl<'a> Message<'a> {
     fn read_reference(&mut self, cursor: &mut Cursor<'a>) -> Result<(), Malformed> {
         let (mut kind, mut name, mut uri) = (None, None, None);
         strict_object(cursor, &["type", "name", "uri"], |key, cursor| {
-            let value = cursor.text_or_skip()?;
+            let value = Span::read(cursor)?;
             match key {
                 "type" => kind = value,
                 "name" => name = value,

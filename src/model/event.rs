@@ -24,6 +24,9 @@ pub struct Event<'a> {
     pub grant: Option<Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<Cow<'a, str>>,
+    /// The bundle through which the server was reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Cow<'a, str>>,
     /// The MCP method of a call; for other kinds, the act.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<Cow<'a, str>>,
@@ -58,6 +61,7 @@ impl<'a> Event<'a> {
             client: None,
             grant: None,
             server: None,
+            bundle: None,
             method: None,
             name: None,
             reason: None,
@@ -93,6 +97,8 @@ pub enum Kind {
     Token,
     /// A client registering, or changing its registration
     Client,
+    /// Something withheld because it is not as pinned
+    Pin,
     /// An administrative act
     Admin,
 }

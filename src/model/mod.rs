@@ -4,6 +4,7 @@ mod client;
 mod event;
 mod grant;
 mod id;
+pub mod member;
 mod pattern;
 mod principal;
 pub mod redirect;

@@ -54,6 +54,12 @@ impl Target<'_> {
             || decoded.split(['/', ':', '?', '#']).any(|segment| matches!(segment, "." | ".."))
     }
 
+    /// Whether a server might take this name for `other`.
+    pub fn may_mean(self, other: &str) -> bool {
+        let others = Target { kind: self.kind, name: other }.readings();
+        self.readings().iter().any(|reading| others.contains(reading))
+    }
+
     /// What servers may take the name for. The SDKs parse a URI as a browser would, to which
     /// `file://localhost/a` is `file:///a`, and a server may ignore its query and fragment.
     fn readings(self) -> Vec<String> {

@@ -60,8 +60,8 @@ pub async fn protected_resource(visit: Visit) -> HttpResponse {
     let config = &visit.app.config;
     let asked = visit.request.path().trim_start_matches("/.well-known/oauth-protected-resource");
     // Clients compare `resource` with their own URL as text, so it keeps their spelling.
-    let (server, path) = match (asked, &config.servers[..], config.server_at(asked)) {
-        ("" | "/", [only], _) => (only, only.path.as_str()),
+    let (server, path) = match (asked, config.only_server(), config.server_at(asked)) {
+        ("" | "/", Some(only), _) => (only, only.path.as_str()),
         (_, _, Some(server)) => (server, asked),
         _ => return not_found().await,
     };

@@ -7,10 +7,13 @@ use crate::{
     model::Actor,
 };
 
+#[derive(Clone, Copy)]
 pub struct Question<'a> {
     pub actor: &'a Actor,
     /// Whether to assume a client that the server accepts, rather than the actor's.
     pub any_client: bool,
+    /// Whether the call comes through a bundle.
+    pub is_member: bool,
     /// With spaces between.
     pub scope: &'a str,
     pub call: Call<'a>,
@@ -36,8 +39,12 @@ impl Policy {
         question: &Question<'_>,
         hints: Hints,
     ) -> Explanation<'_> {
-        let Question { actor, any_client, scope, call } = *question;
-        let standing = self.standing(config, actor);
+        let Question { actor, any_client, is_member, scope, call } = *question;
+        let standing = if is_member {
+            self.standing_as_member(config, actor)
+        } else {
+            self.standing(config, actor)
+        };
         let case = self.case(actor, &standing, call);
         let verdict = case.judge(scope, hints);
         let objection = |rule: &Rule, finding: &Finding| {

@@ -107,8 +107,14 @@ impl Policy {
                     !names.of(kind).is_empty() || names.is_empty() && !names.except().is_empty()
                 })
         };
+        let of_members = config
+            .members_of(server)
+            .flat_map(|member| &member.rules)
+            .filter_map(|rule| rule.scope.as_ref());
+        let of_members: Vec<_> = of_members.map(|scope| config.scopes_giving(scope)).collect();
+        let scopes = rules.iter().map(|rule| &rule.scopes).chain(&of_members);
         Ok(Self {
-            scopes: rules.iter().flat_map(|rule| rule.scopes.iter()).chain([BASE_SCOPE]).collect(),
+            scopes: scopes.flat_map(Scopes::iter).chain([BASE_SCOPE]).collect(),
             restricts,
             goes_by_name: TargetKind::ALL.map(goes_by_name),
             selections: Cache::new(CACHED_SELECTIONS),
@@ -173,6 +179,13 @@ impl Policy {
         }
     }
 
+    /// For a caller who comes through a bundle. A client's `servers` need only name that.
+    pub fn standing_as_member(&self, config: &Config, actor: &Actor) -> Standing {
+        let admitted =
+            self.server.admits(&actor.principal) && self.server.accepts_client(&actor.client_id);
+        Standing { admitted, ..self.standing(config, actor) }
+    }
+
     fn selection(&self, verb: Verb<'_>, target: Option<Target<'_>>) -> Arc<Selection> {
         let key = BorrowedKey(verb.selected_as(), target.map(|target| (target.kind, target.name)));
         if let Some(selection) = self.selections.get(&key) {
@@ -207,7 +220,7 @@ impl Policy {
 }
 
 /// Sorts narrow budgets first, so that a throttled caller cannot drain one that others share.
-fn breadth(limit: &Limit) -> impl Ord + use<> {
+pub fn breadth(limit: &Limit) -> impl Ord + use<> {
     let sharers = limit.per.first().filter(|per| **per < Per::Tool).cloned().unwrap_or(Per::Server);
     // What a later refusal can give back goes first, then what refills soonest.
     let kind = match limit.allowance {

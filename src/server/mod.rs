@@ -3,7 +3,7 @@
 pub mod logging;
 mod tls;
 
-use std::{net::TcpListener, sync::Arc, time::Duration};
+use std::{net::TcpListener, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
 
 use actix_web::{HttpResponse, HttpServer, http::StatusCode, middleware::from_fn, web};
 use anyhow::Context;
@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 pub use tls::server_config as tls_config;
 
 use crate::{
-    app::App,
+    app::{self, App},
     audit::Writer,
     config::Config,
     console, gateway,
@@ -94,7 +94,7 @@ impl Server {
         };
         tokio::select! {
             result = server.run() => result?,
-            _ = async { tokio::join!(app.access.watch_store(), sweep(&app), sweep_backends(&app), app.providers.keep_rechecking(&app.trail)) } => {}
+            _ = async { tokio::join!(app.access.watch_store(), sweep(&app), sweep_backends(&app), watch_lock(&app), app.providers.keep_rechecking(&app.trail)) } => {}
         }
 
         // Each call holds a receiver until it has been recorded.
@@ -192,8 +192,28 @@ async fn sweep_backends(app: &App) {
     loop {
         tokio::time::sleep(BACKEND_SWEEP_INTERVAL).await;
         for route in &app.routes {
-            route.backend.sweep(async |grant| !app.access.has_lapsed(grant).await).await;
+            route
+                .backend
+                .sweep(async |grant| !app.access.has_lapsed(grant, &route.server).await)
+                .await;
         }
+    }
+}
+
+/// Takes up what `mcpgate pin` writes.
+async fn watch_lock(app: &App) {
+    let Some(path) = app.config.lock_file() else { return };
+    let stamp =
+        || std::fs::metadata(&path).ok().map(|file| (file.ino(), file.len(), file.modified().ok()));
+    let mut seen = None;
+    loop {
+        let current = stamp();
+        if seen.replace(current) != Some(current)
+            && let Err(error) = app::load_pins(&app.config, &app.routes)
+        {
+            tracing::error!("{error:#}; the pins stay as they were");
+        }
+        tokio::time::sleep(BACKEND_SWEEP_INTERVAL).await;
     }
 }
 

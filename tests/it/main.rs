@@ -4,10 +4,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod account;
+mod apps;
 mod audit;
 mod authorize;
 mod backends;
 mod bridges;
+mod bundles;
 mod cimd;
 mod commands;
 mod connections;
@@ -20,6 +22,7 @@ mod limits;
 mod listener;
 mod machines;
 mod messages;
+mod pins;
 mod presets;
 mod programs;
 mod providers;

@@ -50,7 +50,13 @@ async fn users_who_share_a_process_and_send_equal_ids_get_only_their_own_message
     let alice = Talk::handshake(&gate, &gate.tokens("alice").await.access, all.clone()).await;
     let bob = Talk::stateless(&gate, &gate.newcomer("bob", "").await, all);
     let mut process = program.process().await;
-    assert_eq!(process.was_asked("initialize")[0]["capabilities"], json!({}));
+    assert!(
+        process.was_asked("initialize")[0]["capabilities"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .eq(["extensions"])
+    );
     assert!(alice.greeting["capabilities"]["logging"].is_null());
 
     let mut hers = alice.work(json!({ "for": "alice" }));
@@ -279,7 +285,7 @@ async fn serve_takes_a_command_whose_file_is_in_the_current_directory() {
 async fn settings_that_cannot_work_together_are_refused() {
     let home = Home::new();
     for (keys, error) in [
-        ("", "either a `url` or a `command`"),
+        ("", "one of `url`, `command` and `bundle`"),
         ("command = []", "a program and its arguments"),
         ("url = 'http://localhost/'\nisolate = 'user'", "`isolate` has no effect"),
         ("command = ['x']\nheaders = { A = 'b' }", "`headers` has no effect"),

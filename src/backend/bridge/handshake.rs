@@ -111,7 +111,7 @@ impl Backend {
     }
 
     fn new_session(&self, profile: Profile) -> Session {
-        Session::new(profile.clone(), self.crossings.of_session(&profile))
+        Session::new(profile.clone(), self.crossings.of_stated(&profile.capabilities))
     }
 
     async fn initialize(
@@ -179,12 +179,9 @@ impl Backend {
         let source = session.open_stream().await;
         // Clients keep this stream open for days, and a process that is not running has no news.
         let is_remote = self.server.program().is_none();
-        let link = match is_remote || !session.state.lock().uris.is_empty() {
-            true => Some(self.link(&need).await?),
-            false => self.open_link(&need),
-        };
-        if let Some(link) = link {
-            session.follow(&link, is_remote).await?;
+        let has_subscriptions = !session.state.lock().uris.is_empty();
+        if is_remote || has_subscriptions || self.has_link(&need) {
+            session.follow(&self.link(&need).await?, is_remote).await?;
         }
         let events = stream::try_unfold(source, async |mut source| {
             Ok(source.next().await?.map(|message| (Event::of(&message), source)))

@@ -15,14 +15,15 @@ use serde_json::json;
 
 pub use round_trips::Parked;
 pub use session::Session;
+pub use stateless::refuse_revision;
 
 use super::{
-    Backend, BackendError, Behalf, Profile, Reply, Request, header_map, link::Link,
+    Backend, BackendError, Behalf, Reply, Request, header_map, link::Link,
     profile::MAX_CAPABILITIES, tenant::Need,
 };
 use crate::{
     mcp::{Draft, Era, HANDSHAKE_REVISION, era, error, headers, sse::Event},
-    model::Id,
+    model::TargetKind,
 };
 
 /// After this long a call's stream begins without an event, so that heartbeats can keep it open.
@@ -52,7 +53,7 @@ impl Backend {
             {
                 return result;
             }
-            self.catalogue.expire();
+            self.catalogue(TargetKind::Tool).expire();
         }
     }
 
@@ -68,8 +69,7 @@ impl Backend {
             return self.link(&session.need(behalf, &|| session.introduce())).await;
         }
         let crossing = behalf.capabilities.and_then(|json| self.crossings.of_request(json));
-        let crossing =
-            crossing.unwrap_or_else(|| self.crossings.of_session(&Profile::unstated(Id::random())));
+        let crossing = crossing.unwrap_or_else(|| self.crossings.of_stated(&json!({})));
         let introduce = || (HANDSHAKE_REVISION.to_owned(), era::own_info());
         self.link(&Need { behalf, session: None, crossing: &crossing, introduce: &introduce }).await
     }

@@ -15,7 +15,7 @@ use crate::{
         profile::lacking_for,
     },
     mcp::{Draft, LogLevel, Method, STATELESS_REVISION, error, headers, meta},
-    model::Id,
+    model::{Id, Target, TargetKind},
     outbound::Pool,
 };
 
@@ -51,7 +51,10 @@ impl Questions {
             (original.message.known, original.message.name(), backend.server.remote())
         {
             // A server that cannot list its tools may still run one.
-            let tool = backend.tool(behalf, name).await.unwrap_or_default();
+            let tool = backend
+                .entry(behalf, Target { kind: TargetKind::Tool, name })
+                .await
+                .unwrap_or_default();
             for param in tool.iter().flat_map(|tool| tool.params.iter()) {
                 headers.remove(&param.header);
                 headers.extend(
@@ -66,9 +69,7 @@ impl Questions {
         stated.set(&[meta::VERSION], STATELESS_REVISION);
         stated.set(&[meta::CAPABILITIES], session.crossing.for_stateless.clone());
         stated.set(&[meta::CLIENT], session.info.clone());
-        if link.greeting().capabilities["logging"].is_object() {
-            stated.set(&[meta::LOG_LEVEL], level.name());
-        }
+        stated.set(&[meta::LOG_LEVEL], level.name());
         request.set(&META, stated);
         request.take(&["params", "task"]);
         without_roots(backend, &mut request);

@@ -15,9 +15,10 @@ use crate::{
         tenant::Need,
     },
     mcp::{
-        Draft, Era, HANDSHAKE_REVISION, LogLevel, Method, STATELESS_REVISION, era, error, headers,
-        meta,
+        Draft, Era, HANDSHAKE_REVISION, LogLevel, Message, Method, STATELESS_REVISION, era, error,
+        headers, meta,
     },
+    model::TargetKind,
 };
 
 impl Backend {
@@ -27,7 +28,9 @@ impl Backend {
         request: &Request<'_>,
         mut message: Draft,
     ) -> Result<Reply, BackendError> {
-        if let Some(reply) = self.answer_unasked(request, &mut message) {
+        let refusal =
+            refuse_revision(request.method == http::Method::POST, request.message, &mut message);
+        if let Some(reply) = refusal.or_else(|| self.refuse_params(request, &mut message)) {
             return Ok(reply);
         }
         let Some(crossing) = behalf.capabilities.and_then(|json| self.crossings.of_request(json))
@@ -87,43 +90,46 @@ impl Backend {
         }
     }
 
-    /// What any server of this revision answers before it looks at its tools.
-    fn answer_unasked(&self, request: &Request<'_>, message: &mut Draft) -> Option<Reply> {
-        let sent = request.message;
-        if request.method != http::Method::POST {
-            return Some(Reply::empty(StatusCode::METHOD_NOT_ALLOWED));
-        }
-        if !sent.is_request() {
-            return Some(Reply::accepted());
-        }
-        let refusal = if sent.version.as_deref() != Some(STATELESS_REVISION) {
-            let mut refusal = Draft::error(
-                id_of(message),
-                error::UNSUPPORTED_VERSION,
-                "Unsupported protocol version",
-            );
-            refusal.set(
-                &["error", "data"],
-                json!({ "supported": [STATELESS_REVISION], "requested": sent.version }),
-            );
-            refusal
-        } else if sent.known.is_some_and(Method::needs_handshake) {
-            Draft::error(id_of(message), error::METHOD_NOT_FOUND, "Method not found")
-        } else {
-            let tool = self
-                .catalogue
-                .known(sent.name().filter(|_| sent.known == Some(Method::CallTool))?)?;
-            let wrong = tool.params.iter().find(|param| {
-                let header = request.passed.iter().find(|(name, _)| param.header == *name);
-                header.map(|(_, value)| headers::decode(value))
-                    != param.text(message).map(|text| Some(text.into_bytes().into()))
-            })?;
-            let reason =
-                format!("Header mismatch: the {} header does not match the body", wrong.header);
-            Draft::error(id_of(message), error::HEADER_MISMATCH, &reason)
-        };
-        Some(answer_with(Era::Stateless, refusal))
+    /// A server with a handshake does not check the `Mcp-Param-*` headers, so we do.
+    fn refuse_params(&self, request: &Request<'_>, message: &mut Draft) -> Option<Reply> {
+        let name =
+            request.message.name().filter(|_| request.message.known == Some(Method::CallTool))?;
+        let tool = self.catalogue(TargetKind::Tool).known(name)?;
+        let wrong = tool.params.iter().find(|param| {
+            let header = request.passed.iter().find(|(name, _)| param.header == *name);
+            header.map(|(_, value)| headers::decode(value))
+                != param.text(message).map(|text| Some(text.into_bytes().into()))
+        })?;
+        let reason =
+            format!("Header mismatch: the {} header does not match the body", wrong.header);
+        Some(refuse(message, StatusCode::BAD_REQUEST, error::HEADER_MISMATCH, &reason))
     }
+}
+
+/// What any server of this revision answers before it looks at what it offers.
+pub fn refuse_revision(is_post: bool, sent: &Message<'_>, request: &mut Draft) -> Option<Reply> {
+    if !is_post {
+        return Some(Reply::empty(StatusCode::METHOD_NOT_ALLOWED));
+    }
+    if !sent.is_request() {
+        return Some(Reply::accepted());
+    }
+    if sent.version.as_deref() != Some(STATELESS_REVISION) {
+        let mut refusal = Draft::error(
+            id_of(request),
+            error::UNSUPPORTED_VERSION,
+            "Unsupported protocol version",
+        );
+        refusal.set(
+            &["error", "data"],
+            json!({ "supported": [STATELESS_REVISION], "requested": sent.version }),
+        );
+        return Some(answer_with(Era::Stateless, refusal));
+    }
+    let is_gone = sent.known.is_some_and(Method::needs_handshake);
+    is_gone.then(|| {
+        refuse(request, StatusCode::NOT_FOUND, error::METHOD_NOT_FOUND, "Method not found")
+    })
 }
 
 /// A client could bring its roots unasked, where a program is not to be told of them.

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::{ASK_LIFETIME, Ask, Incoming, Interest, Link, State};
 use crate::{
-    backend::{BackendError, profile::lacking_for},
+    backend::{BackendError, Catalogue, profile::lacking_for},
     mcp::{Draft, Era, Method, era::CHANGING_LISTS, error, meta},
 };
 
@@ -70,6 +70,7 @@ impl Link {
         }
         let state = self.state.lock();
         let list = CHANGING_LISTS.iter().position(|(_, changed, _)| *changed == method);
+        list.and_then(|list| self.catalogues.get(list)).into_iter().for_each(Catalogue::expire);
         let uri = notice
             .text(&["params", "uri"])
             .filter(|_| method == "notifications/resources/updated")

@@ -27,7 +27,7 @@ pub use mailbox::{Ask, Inbox, Incoming, Post, mailbox};
 pub use streamable::was_declined;
 use wire::Wire;
 
-use super::{BackendError, Credential};
+use super::{BackendError, Catalogue, Credential};
 use crate::{
     config::{Isolate, Server},
     mcp::{Draft, Era, Greeting, LogLevel, Method, STATELESS_REVISION, era, meta},
@@ -45,7 +45,8 @@ pub struct Link {
     wire: Wire,
     /// For what no caller sends.
     pool: Pool,
-    /// What a server with a handshake is told that its client can do.
+    catalogues: Arc<[Catalogue; 2]>,
+    /// What the server is told that its client can do, in a handshake and in our own requests.
     declared: Value,
     greeting: OnceLock<Greeting>,
     /// The `serverInfo` in it, as each stateless result repeats it.
@@ -86,6 +87,7 @@ pub struct Setup {
     pub pool: Pool,
     pub credential: Option<Credential>,
     pub declared: Value,
+    pub catalogues: Arc<[Catalogue; 2]>,
 }
 
 impl Link {
@@ -107,6 +109,7 @@ impl Link {
             id: Id::random(),
             pool: setup.pool,
             declared: setup.declared,
+            catalogues: setup.catalogues,
             greeting: OnceLock::new(),
             server_info: OnceLock::new(),
             state: Mutex::new(state),
@@ -169,7 +172,7 @@ impl Link {
     ) -> Result<Call, BackendError> {
         let mut request = Draft::message(method.name(), params);
         if era == Era::Stateless {
-            let meta = json!({ meta::VERSION: STATELESS_REVISION, meta::CAPABILITIES: {}, meta::CLIENT: era::own_info() });
+            let meta = json!({ meta::VERSION: STATELESS_REVISION, meta::CAPABILITIES: self.declared, meta::CLIENT: era::own_info() });
             request.set(&["params", "_meta"], meta);
         }
         self.call(&self.pool, request, HeaderMap::new(), false).await

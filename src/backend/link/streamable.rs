@@ -84,7 +84,7 @@ impl Link {
             link.end_session().await;
         });
         // What the server sends before then is lost, but some hold the headers until they do.
-        _ = tokio::time::timeout(BRIEFLY, opening).await;
+        _ = tokio::time::timeout(BRIEFLY / 10, opening).await;
     }
 
     /// The server ends the session by itself if this fails.

@@ -161,13 +161,13 @@ impl Gate {
     }
 
     /// Writes the config, in which `$SERVER` is the MCP server's origin. That is the `url` of the
-    /// server `a`, unless `config` begins with another or a `command`.
+    /// server `a`, unless `config` begins with another, a `command` or a `bundle`.
     pub async fn configure(&self, top: &str, config: &str) {
         if !self.path("database").exists() {
             let setting = |url| format!("database = '{url}'\nsecret_keys = ['{}']", "k".repeat(32));
             self.write("database", new_database().await.map(setting).unwrap_or_default());
         }
-        let url = if config.starts_with("command") || config.starts_with("url") {
+        let url = if ["command", "url", "bundle"].iter().any(|key| config.starts_with(key)) {
             ""
         } else {
             "url = '$SERVER/mcp'"

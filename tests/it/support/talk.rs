@@ -54,7 +54,7 @@ impl Talk {
         (self.is_stateless, self.session) = (false, None);
         let params = json!({ "protocolVersion": "2025-11-25", "capabilities": self.capabilities, "clientInfo": { "name": "talk", "version": "1" } });
         let got = self.rpc("initialize", params).await;
-        self.session = Some(got.header("mcp-session-id").to_owned());
+        self.session = Some(got.header("mcp-session-id").to_owned()).filter(|id| !id.is_empty());
         self.greeting = got.result();
         self.tell(json!({ "method": "notifications/initialized" })).await;
         self
