@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: Service
+metadata: {{- include "mcpgate.metadata" . | nindent 2 }}
+spec:
+  type: {{ .Values.service.type }}
+  selector: {{- include "mcpgate.selector" . | nindent 4 }}
+  ports:
+    - { name: http, port: {{ .Values.service.port }}, targetPort: http }
