@@ -16,11 +16,11 @@ AMPLE_RATE = "1000000000/s"
 
 
 def rule(**keys: str | list[str]) -> str:
-    return _table("rules", keys)
+    return _table("[[servers.tracker.rules]]", keys)
 
 
 def limit(**keys: str | list[str]) -> str:
-    return _table("limits", keys)
+    return _table("[[servers.tracker.limits]]", keys)
 
 
 def basic_policy(tools: str = mcp.TOOL) -> str:
@@ -28,15 +28,27 @@ def basic_policy(tools: str = mcp.TOOL) -> str:
     return allow + limit(tools=[tools], per=["user", "tool"], rate=AMPLE_RATE)
 
 
-def _table(name: str, keys: mcp.Json) -> str:
+def server_table(name: str, **keys: object) -> str:
+    return _table(f"[servers.{name}]", keys)
+
+
+def url(port: int, path: str = "/mcp") -> str:
+    return f"http://{HOST}:{port}{path}"
+
+
+def _table(header: str, keys: mcp.Json) -> str:
     # JSON's strings and arrays are valid TOML.
     lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-    return f"[[servers.tracker.{name}]]\n{lines}"
+    return f"{header}\n{lines}"
 
 
 class Gateway:
-    def __init__(self, bench: Bench, backend: Server, policy: str, settings: str = "") -> None:
-        """`settings` is TOML for the top level of the config."""
+    def __init__(
+        self, bench: Bench, servers: Server | str, policy: str, settings: str = ""
+    ) -> None:
+        """`servers` is a backend, or tables with one at /mcp. `settings` is top-level TOML."""
+        if isinstance(servers, Server):
+            servers = server_table("tracker", url=url(servers.port), path="/mcp")
         self.bench = bench
         self.port = free_port()
         self.directory = bench.directory("mcpgate")
@@ -52,10 +64,7 @@ class Gateway:
             [clients.{oauth.CLIENT_ID}]
             redirect_uris = ["{oauth.REDIRECT_URI}"]
 
-            [servers.tracker]
-            url = "http://{HOST}:{backend.port}/mcp"
-            path = "/mcp"
-
+            {servers}
             {policy}
         """)
 

@@ -8,6 +8,7 @@ Json = Mapping[str, object]
 
 STATELESS = "2026-07-28"
 LEGACY = "2025-11-25"
+ERAS = {STATELESS: "stateless", LEGACY: "handshake"}
 TOOL = "search_issues"
 # The id of the gateway's own tools/list, so that one fixed answer fits that request and ours.
 ID = "mcpgate"
@@ -19,7 +20,10 @@ class Request:
     body: bytes
 
     def signed(self, token: str) -> "Request":
-        return replace(self, headers={**self.headers, "Authorization": f"Bearer {token}"})
+        return self.with_header("Authorization", f"Bearer {token}")
+
+    def with_header(self, name: str, value: str) -> "Request":
+        return replace(self, headers={**self.headers, name: value})
 
 
 def call(tool: str = TOOL, query: str = "login fails", revision: str = STATELESS) -> Request:
@@ -29,6 +33,26 @@ def call(tool: str = TOOL, query: str = "login fails", revision: str = STATELESS
 
 def list_tools() -> Request:
     return _request("tools/list", {}, STATELESS)
+
+
+def initialize() -> Request:
+    client = {"capabilities": {}, "clientInfo": {"name": "bench", "version": "1.0"}}
+    return _request("initialize", {"protocolVersion": LEGACY, **client}, LEGACY)
+
+
+def answers(revision: str, tools: Sequence[Json]) -> dict[str, str]:
+    """By method, what a server of this revision alone answers. Each has `ID` for its id."""
+    offer: Json = {"capabilities": {"tools": {}}}
+    if revision == STATELESS:
+        method, greeting = "server/discover", {**offer, "supportedVersions": [revision]}
+    else:
+        server = {"serverInfo": {"name": "tracker", "version": "1.0"}}
+        method, greeting = "initialize", {**offer, **server, "protocolVersion": revision}
+    return {
+        method: _encode({"result": greeting}).decode(),
+        "tools/list": listing(tools).decode(),
+        "tools/call": result(revision=revision).decode(),
+    }
 
 
 def result(text: str = "Found 3 issues.", revision: str = STATELESS) -> bytes:

@@ -1,5 +1,6 @@
-"""nginx in its two roles: the fixed-answer backend, and the plain proxy to compare with."""
+"""nginx in its two roles: a backend with fixed answers, and the plain proxy to compare with."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,38 @@ def backend(bench: Bench, workload: mcp.Workload) -> Iterator[Server]:
         }}
     """
     with _serve(bench.load_core, directory, port, http) as server:
+        yield server
+
+
+@contextmanager
+def backend_of_revision(bench: Bench, revision: str) -> Iterator[Server]:
+    """Slower than `backend`, but it greets, and answers with the id that it was sent."""
+    port, cases = free_port(), []
+    for method, answer in mcp.answers(revision, [mcp.tool(mcp.TOOL)]).items():
+        echoing = answer.replace(json.dumps(mcp.ID), "${id}")
+        cases.append(f"""'~"method":"{method}"' {json.dumps(echoing)};""")
+    http = f"""
+        map $request_body $id {{ '~"id":([^,}}]+)' $1; }}
+        map $request_body $answer {{ {" ".join(cases)} }}
+        server {{
+            listen {HOST}:{port};
+            default_type application/json;
+            # `return` comes before the body is read. A mirror reads it, and the GIF refuses a POST.
+            location = /mcp {{
+                mirror /nothing;
+                empty_gif;
+                error_page 405 = @answer;
+            }}
+            location = /nothing {{ return 204; }}
+            location @answer {{
+                if ($request_method != POST) {{ return 405; }}
+                if ($id = "") {{ return 202; }}
+                if ($answer = "") {{ return 404; }}
+                return 200 $answer;
+            }}
+        }}
+    """
+    with _serve(bench.load_core, bench.directory("backend"), port, http) as server:
         yield server
 
 

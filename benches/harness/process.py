@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,15 +22,24 @@ class Process:
     log: Path
 
     def cpu_seconds(self) -> float:
-        """User and kernel time of all threads.
+        """User and kernel time of all threads, and of the supervisors of stdio servers.
 
         The process's CPU clock is the nanosecond counter behind /proc/PID/task/*/schedstat, but
         also keeps the time of threads that have ended. /proc/PID/stat counts in steps of 10 ms.
         """
-        clock = ctypes.c_int()
-        if ctypes.CDLL(None).clock_getcpuclockid(self.child.pid, ctypes.byref(clock)) != 0:
-            raise self.failure("has no CPU clock")
-        return time.clock_gettime(clock.value)
+        clock, seconds = ctypes.c_int(), 0.0
+        for pid in [self.child.pid, *self._supervisors()]:
+            if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
+                raise self.failure("has no CPU clock")
+            seconds += time.clock_gettime(clock.value)
+        return seconds
+
+    def _supervisors(self) -> Iterator[int]:
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                pid, name, _, parent, *_ = stat.read_bytes().split()
+                if name == b"(mcp-supervisor)" and int(parent) == self.child.pid:
+                    yield int(pid)
 
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.child.pid}/statm").read_text().split()[1]

@@ -5,7 +5,22 @@ from collections.abc import Callable
 from harness.bench import Bench
 from harness.report import Table
 
-from . import audit, call, flood, groups, listing, policy, size, token
+from . import (
+    audit,
+    bridge,
+    bundle,
+    call,
+    fanout,
+    flood,
+    groups,
+    listing,
+    policy,
+    postgres,
+    redis,
+    size,
+    telemetry,
+    token,
+)
 
 SCENARIOS: dict[str, Callable[[Bench], Table]] = {
     "call": call.run,
@@ -16,4 +31,10 @@ SCENARIOS: dict[str, Callable[[Bench], Table]] = {
     "audit": audit.run,
     "token": token.run,
     "flood": flood.run,
+    "bridge": bridge.run,
+    "bundle": bundle.run,
+    "fanout": fanout.run,
+    "telemetry": telemetry.run,
+    "redis": redis.run,
+    "postgres": postgres.run,
 }
