@@ -6,7 +6,7 @@ import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/cli
 import { typescript1 } from "./clients/typescript.js";
 import { startFixture } from "./servers/conformance/http.js";
 import { fixture } from "./servers/programs.js";
-import { EXCEPTIONS } from "./support/conformance-exceptions.js";
+import { DEPENDING_ON_TIMING, EXCEPTIONS } from "./support/conformance-exceptions.js";
 import { startSuite } from "./support/conformance.js";
 import { startGatewayFor } from "./support/gateway.js";
 import { Person } from "./support/person.js";
@@ -30,7 +30,7 @@ function setbacks(direct, checks = []) {
 
 /** An exception names a whole scenario, or one check as `scenario/check`. */
 function assertNoWorse(direct, results, exceptions) {
-  const [unexplained, unused] = [[], new Set(Object.keys(exceptions))];
+  const [unexplained, unused] = [[], new Set(Object.keys(exceptions).filter((name) => !(name in DEPENDING_ON_TIMING)))];
   for (const [scenario, checks] of direct) {
     for (const [id, message] of setbacks(checks, results.get(scenario))) {
       const name = [`${scenario}/${id}`, scenario].find((name) => name in exceptions);

@@ -2,7 +2,7 @@
 
 const because = (reason, names) => Object.fromEntries(names.map((name) => [name, reason]));
 
-// The suite records these as not applicable rather than as failed.
+// Nothing fails in these: the suite notes the answer, and leaves out the checks that need a stream.
 const ANSWERED_BY_THE_GATEWAY = {
   ...because("A call that sends nothing before its result is answered as JSON, so there is no stream to look at.", [
     "server-sse-multiple-streams/server-sse-streams-functional",
@@ -10,14 +10,18 @@ const ANSWERED_BY_THE_GATEWAY = {
   ...because("The fixture has no stream of its own to close, and the gateway's streams cannot be resumed.", ["server-sse-polling"]),
 };
 
+/** These may pass. Any other exception that is not needed fails the test. */
+export const DEPENDING_ON_TIMING = because(
+  "A handshake server never says that it has finished asking, so a round trip carries only the requests that have arrived.",
+  ["input-required-result-multiple-input-requests"],
+);
+
 const TO_A_HANDSHAKE_SERVER = {
   ...because("A handshake server's requests have no names, so the gateway cannot use the key that the suite expects.", [
     "input-required-result-basic-elicitation",
     "input-required-result-ignore-extra-params",
   ]),
-  ...because("A handshake server never says that it has finished asking, so each request is passed on as it comes.", [
-    "input-required-result-multiple-input-requests",
-  ]),
+  ...DEPENDING_ON_TIMING,
   ...because("The handshake revisions have no error for a missing capability. The server reports a failed tool.", [
     "server-stateless/sep-2575-server-rejects-undeclared-capability",
     "server-stateless/sep-2575-missing-capability-http-400",
