@@ -21,8 +21,8 @@ export const typescript1 = application("TypeScript SDK 1", {
   UnauthorizedError,
   providers: v1Providers,
   revision: "2025-11-25",
-  newClient(roots) {
-    const client = new Client(INFO, { capabilities: { ...CAPABILITIES, roots: roots && {} } });
+  newClient({ roots, extensions } = {}) {
+    const client = new Client(INFO, { capabilities: { ...CAPABILITIES, roots: roots && {}, extensions } });
     client.setRequestHandler(v1Types.ElicitRequestSchema, () => ELICITED);
     client.setRequestHandler(v1Types.CreateMessageRequestSchema, () => SAMPLED);
     if (roots) client.setRequestHandler(v1Types.ListRootsRequestSchema, () => ({ roots }));
@@ -40,8 +40,8 @@ export const typescript2 = application("TypeScript SDK 2", {
   UnauthorizedError: v2.UnauthorizedError,
   providers: v2,
   revision: "2026-07-28",
-  newClient(roots) {
-    const capabilities = { ...CAPABILITIES, roots: roots && {} };
+  newClient({ roots, extensions } = {}) {
+    const capabilities = { ...CAPABILITIES, roots: roots && {}, extensions };
     const client = new v2.Client(INFO, { versionNegotiation: { mode: "auto" }, capabilities });
     client.setRequestHandler("elicitation/create", () => ELICITED);
     client.setRequestHandler("sampling/createMessage", () => SAMPLED);
@@ -106,7 +106,7 @@ function inMemoryProvider(redirectUrl, clientMetadataUrl) {
   };
 }
 
-async function connect(t, { url, person, clientMetadataUrl, fetch, roots, logLevel }, sdk) {
+async function connect(t, { url, person, clientMetadataUrl, fetch, roots, extensions, logLevel }, sdk) {
   const authProvider = inMemoryProvider(await startCallback(t), clientMetadataUrl);
   let client, transport;
   t.after(() => client.close());
@@ -125,7 +125,7 @@ async function connect(t, { url, person, clientMetadataUrl, fetch, roots, logLev
 
   const notifications = [];
   await withBrowser(() => {
-    [client, transport] = [sdk.newClient(roots), new sdk.Transport(new URL(url), { authProvider, fetch })];
+    [client, transport] = [sdk.newClient({ roots, extensions }), new sdk.Transport(new URL(url), { authProvider, fetch })];
     client.fallbackNotificationHandler = async (notification) => void notifications.push(notification);
     return client.connect(transport);
   });
@@ -134,10 +134,13 @@ async function connect(t, { url, person, clientMetadataUrl, fetch, roots, logLev
   const call = (name, args, options) => sdk.callTool(client, { name, arguments: args, _meta }, options);
 
   return {
+    /** The SDK's own client, for whole results and for what the Python application does not offer. */
+    raw: client,
     revision: transport.protocolVersion,
     capabilities: client.getServerCapabilities(),
     notifications,
     tokens: authProvider.tokens,
+    clientId: () => authProvider.saved.client.client_id,
     ping: () => client.ping(),
     watch: (uri) => sdk.watch(client, uri),
     listTools: async () => (await client.listTools()).tools.map(({ name }) => name),

@@ -19,14 +19,18 @@ const byArgument = (...command) => ({
   http: (t) => listening(t, [...command, "http"]),
 });
 
-const everythingOnLoopback = [process.execPath, "--import", here("loopback-only.js"), official("everything")];
+const onLoopback = (name, ...args) => [process.execPath, "--import", here("loopback-only.js"), official(name), ...args];
 export const everything = {
   stdio: () => ({ command: [process.execPath, official("everything"), "stdio"] }),
-  sse: (t) => listening(t, [...everythingOnLoopback, "sse"], "/sse"),
-  http: (t) => listening(t, [...everythingOnLoopback, "streamableHttp"], "/mcp"),
+  sse: (t) => listening(t, onLoopback("everything", "sse"), "/sse"),
+  http: (t) => listening(t, onLoopback("everything", "streamableHttp"), "/mcp"),
 };
 export const memory = { command: [process.execPath, official("memory")] };
 export const filesystem = (directory) => ({ command: [process.execPath, official("filesystem"), directory] });
+export const basicApp = {
+  stdio: () => ({ command: [process.execPath, official("basic-vanillajs"), "--stdio"] }),
+  http: (t) => listening(t, onLoopback("basic-vanillajs"), "/mcp"),
+};
 
 export const statelessPython = byArgument(PYTHON, here("stateless_only.py"));
 export const statelessRust = byArgument(RUST_SDK);

@@ -27,7 +27,17 @@ export function addUser(t, cwd, { username, password, flags = [] }) {
 async function serve(t, config, { users = [ALICE], cwd = scratchDirectory() } = {}) {
   await writeFile(join(cwd, "mcpgate.toml"), config);
   for (const user of users) await addUser(t, cwd, user);
-  return startMcpgate(t, ["serve"], cwd);
+  /** Runs another command with the same config, to its end. */
+  async function command(...args) {
+    const { exited, output } = start(t, MCPGATE, args, { cwd, env });
+    return { code: await exited, ...output };
+  }
+  /** The events of the audit trail that match `filters`, oldest first. They are written a moment after the act. */
+  async function trail(...filters) {
+    const lines = await run(t, MCPGATE, ["audit", "--json", ...filters], { cwd, env });
+    return lines.split("\n").filter(Boolean).map((line) => JSON.parse(line));
+  }
+  return { ...(await startMcpgate(t, ["serve"], cwd)), cwd, command, trail };
 }
 
 /** Starts a gateway with the user alice and one server. `config` follows `[servers.tracker]`; `top` precedes it. */
@@ -36,7 +46,10 @@ export function startGateway(t, backend, config = "", top = "") {
 }
 
 /** Apart from tables, TOML writes these values as JSON does. */
-const toml = (value) => (value.constructor === Object ? `{ ${pairs(value).join(", ")} }` : JSON.stringify(value));
+function toml(value) {
+  if (Array.isArray(value)) return `[${value.map(toml).join(", ")}]`;
+  return value.constructor === Object ? `{ ${pairs(value).join(", ")} }` : JSON.stringify(value);
+}
 const pairs = (table) => Object.entries(table).map(([key, value]) => `${key} = ${toml(value)}`);
 
 /** Starts one gateway for several servers, each given as the keys of its `[servers.NAME]`. */
