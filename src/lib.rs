@@ -28,6 +28,7 @@ pub mod identity;
 pub mod limits;
 pub mod pins;
 pub mod policy;
+pub mod telemetry;
 
 // Ground
 pub mod child;

@@ -27,6 +27,9 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this long without the store, what is in memory is no longer trusted.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 
+/// For the whole process, so that a serial from before a reload stands for nobody after it.
+static LOADS: AtomicU64 = AtomicU64::new(1);
+
 /// Someone whose token is good for this server. Only [`Access::authenticate`] makes one, and the
 /// token is not in it.
 pub struct Caller {
@@ -112,7 +115,7 @@ pub(super) struct Warm {
     /// Goes up before and after each eviction.
     epoch: watch::Sender<u64>,
     store_lost: AtomicBool,
-    loads: AtomicU64,
+    last_poll_failed: AtomicBool,
 }
 
 impl Default for Warm {
@@ -122,7 +125,7 @@ impl Default for Warm {
             seen: tokio::sync::Mutex::new(0),
             epoch: watch::Sender::new(0),
             store_lost: AtomicBool::new(false),
-            loads: AtomicU64::new(1),
+            last_poll_failed: AtomicBool::new(false),
         }
     }
 }
@@ -162,6 +165,10 @@ impl Access {
         !self.warm.store_lost.load(SeqCst)
     }
 
+    pub fn is_store_answering(&self) -> bool {
+        !self.warm.last_poll_failed.load(SeqCst)
+    }
+
     /// Applies the changes that this or any other process has made.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
         let warm = &self.warm;
@@ -197,7 +204,10 @@ impl Access {
         let mut last_contact = Instant::now();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            if let Ok(Ok(())) = tokio::time::timeout(POLL_TIMEOUT, self.catch_up()).await {
+            let has_answered =
+                matches!(tokio::time::timeout(POLL_TIMEOUT, self.catch_up()).await, Ok(Ok(())));
+            self.warm.last_poll_failed.store(!has_answered, SeqCst);
+            if has_answered {
                 last_contact = Instant::now();
             }
             let is_lost = last_contact.elapsed() >= MAX_SILENCE;
@@ -280,7 +290,7 @@ impl Access {
                 let loaded = self.load(id, now).await?;
                 Ok::<_, StoreError>(loaded.map(|(grant, actor)| {
                     Arc::new(Live {
-                        serial: self.warm.loads.fetch_add(1, SeqCst),
+                        serial: LOADS.fetch_add(1, SeqCst),
                         grant: id,
                         standings: (0..=self
                             .config

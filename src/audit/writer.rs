@@ -49,7 +49,11 @@ impl Writer {
     }
 
     /// Writes until `stop`, and then whatever is left.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), StoreError> {
+    pub async fn run(
+        mut self,
+        current_config: impl Fn() -> Arc<Config>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), StoreError> {
         let mut stop = std::pin::pin!(stop);
         let mut failing = false;
         loop {
@@ -57,6 +61,7 @@ impl Writer {
                 () = &mut stop => break,
                 _ = tokio::time::timeout(WRITE_INTERVAL, self.trail.filling.notified()) => {}
             }
+            self.config = current_config();
             let result = self.round().await;
             if let Some(error) = result.as_ref().err().filter(|_| !failing) {
                 tracing::error!(%error, "cannot write the audit trail; holding it in memory");
@@ -99,11 +104,7 @@ impl Writer {
 
     async fn export(&mut self) -> Result<(), StoreError> {
         while self.config.audit.output.is_some() {
-            let blocks = self.store.unexported_audit_blocks().await?;
-            if blocks.is_empty() {
-                break;
-            }
-            let ids: Vec<_> = blocks.iter().map(|block| block.id).collect();
+            let Some((turn, blocks)) = self.store.unexported_audit_blocks().await? else { break };
             let config = self.config.clone();
             let writing =
                 move || blocks.iter().try_for_each(|block| output(&config, &block.events));
@@ -116,7 +117,7 @@ impl Writer {
                 }
                 break;
             }
-            self.store.mark_audit_blocks_exported(&ids).await?;
+            self.store.mark_audit_blocks_exported(turn).await?;
         }
         Ok(())
     }

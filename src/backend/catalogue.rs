@@ -94,9 +94,12 @@ impl Catalogue {
         self.state.write().asked_at = None;
     }
 
-    /// Starts afresh, for pins that are new or gone.
-    pub fn reset(&self, is_pinned: bool) {
-        *self.state.write() = State { is_pinned, ..State::default() };
+    /// Starts afresh if the pins are new or gone.
+    pub fn set_pinned(&self, is_pinned: bool) {
+        let mut state = self.state.write();
+        if state.is_pinned != is_pinned {
+            *state = State { is_pinned, ..State::default() };
+        }
     }
 
     pub fn known(&self, name: &str) -> Option<Arc<Entry>> {

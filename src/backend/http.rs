@@ -1,27 +1,31 @@
 //! One HTTP exchange with a server. It goes to the configured URL with the server's own
 //! credential, and the server's challenges and redirects stop here.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header,
+};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 
-use super::{BackendError, Body, Credential, Reply, reply::EventReader};
+use super::{
+    BackendError, Body, Credential, Reply,
+    replicas::{Replica, Replicas},
+    reply::EventReader,
+};
 use crate::{
     config::{Auth, AuthKind, Carrier, Config, ConfigError, Remote, Server},
     mcp::{headers, sse},
     outbound::{self, Pool},
 };
 
+const SESSION: HeaderName = HeaderName::from_static(headers::SESSION);
+
 pub struct Endpoint {
     /// Set on every request, over anything of the same name.
     own_headers: Vec<(HeaderName, HeaderValue)>,
     credential_header: Option<HeaderName>,
-    /// The configured URL, and the same with its trailing slash added or removed.
-    urls: [Uri; 2],
-    prefers_other_url: AtomicBool,
+    replicas: Replicas,
     max_response: usize,
 }
 
@@ -32,6 +36,8 @@ pub struct Sending<'a> {
     pub credential: Option<&'a Credential>,
     pub method: &'a Method,
     pub body: &'a Bytes,
+    /// As an earlier reply named it.
+    pub session: Option<&'a [u8]>,
 }
 
 impl Endpoint {
@@ -43,10 +49,8 @@ impl Endpoint {
                 .map(|credential| credential.0)
                 .ok_or_else(|| config.source.error(source, wrong))
         };
-        let authority =
-            remote.url.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok());
         let mut own_headers = HeaderMap::new();
-        own_headers.extend(authority.map(|host| (header::HOST, host)));
+
         own_headers.insert(header::USER_AGENT, outbound::USER_AGENT);
         // Compression would hold events back, and hide the answer from the filter.
         own_headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -62,44 +66,102 @@ impl Endpoint {
                 _ => credential_header = Some(name.clone()),
             }
         }
-        let url = &remote.url;
+
         Ok(Self {
             own_headers: own_headers
                 .iter()
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .collect(),
-            urls: [url.clone(), with_other_slash(url).unwrap_or_else(|| url.clone())],
-            prefers_other_url: AtomicBool::new(false),
+            replicas: Replicas::new(remote),
             max_response: server.max_response,
             credential_header,
         })
     }
 
-    pub fn url(&self) -> &Uri {
-        &self.urls[usize::from(self.prefers_other_url.load(Relaxed))]
-    }
-
-    /// Sends one request, never twice unless the server redirected it. Dropping the future or the
-    /// reply closes the connection, which is how a call is cancelled.
+    /// Sends one request, and another only if the first was redirected or never left. Dropping the
+    /// future or the reply closes the connection, which is how a call is cancelled.
     pub async fn send(
         &self,
         sending: Sending<'_>,
         headers: impl Fn() -> HeaderMap,
     ) -> Result<Reply<EventReader>, BackendError> {
-        let mut other = self.prefers_other_url.load(Relaxed);
-        let mut may_follow = true;
-        loop {
-            let response = self.request(&self.urls[usize::from(other)], sending, headers()).await?;
-            // Starlette redirects between /mcp and /mcp/. Only the path of its answer is read.
-            if !(may_follow && redirects_to(&response, &self.urls[usize::from(!other)])) {
-                return self.read(response).await;
+        Ok(self.send_and_locate(sending, headers).await?.0)
+    }
+
+    /// Like [`Self::send`], and says which URL answered.
+    pub async fn send_and_locate(
+        &self,
+        sending: Sending<'_>,
+        headers: impl Fn() -> HeaderMap,
+    ) -> Result<(Reply<EventReader>, Option<&Uri>), BackendError> {
+        // With its replica a session is gone, and a 404 has the client begin a new one.
+        let gone = || Ok((Reply::empty(StatusCode::NOT_FOUND), None));
+        let (only, in_turn);
+        let (replicas, session) = match sending.session.map(|id| self.replicas.of_session(id)) {
+            Some(None) => return gone(),
+            Some(Some((replica, id))) => {
+                only = [replica];
+                (&only[..], Some(id))
             }
-            (other, may_follow) = (!other, false);
-            self.prefers_other_url.store(other, Relaxed);
+            None if let Some(replica) = self.replicas.only() => {
+                only = [replica];
+                (&only[..], None)
+            }
+            None => {
+                in_turn = self.replicas.in_turn();
+                (&in_turn[..], None)
+            }
+        };
+        let mut failure = String::new();
+        for replica in replicas {
+            let reply = self.send_at(replica, Sending { session, ..sending }, &headers).await;
+            replica.note(match &reply {
+                Ok(reply) => !matches!(reply.status.as_u16(), 502 | 503),
+                Err(error) => {
+                    !matches!(error, BackendError::Unreachable(_) | BackendError::Interrupted(_))
+                }
+            });
+            match reply {
+                Err(BackendError::Unreachable(cause)) => failure = cause,
+                reply => return Ok((reply?, Some(replica.urls()[0]))),
+            }
+        }
+        match session.is_some() && self.replicas.only().is_none() {
+            true => gone(),
+            false => Err(BackendError::Unreachable(failure)),
         }
     }
 
-    /// Like [`Self::send`], to another URL of the same origin.
+    async fn send_at(
+        &self,
+        replica: &Replica,
+        sending: Sending<'_>,
+        headers: &impl Fn() -> HeaderMap,
+    ) -> Result<Reply<EventReader>, BackendError> {
+        let ([mut url, other], mut may_follow) = (replica.urls(), true);
+        let response = loop {
+            let mut headers = headers();
+            if let Some(host) = &replica.host {
+                headers.insert(header::HOST, host.clone());
+            }
+            if let Some(Ok(session)) = sending.session.map(HeaderValue::from_bytes) {
+                headers.insert(SESSION, session);
+            }
+            let response = self.request(url, sending, headers).await?;
+            // Starlette redirects between /mcp and /mcp/. Only the path of its answer is read.
+            if !(may_follow && redirects_to(&response, other)) {
+                break response;
+            }
+            (url, may_follow) = (other, false);
+            replica.prefer(url);
+        };
+        let mut reply = self.read(response).await?;
+        reply.session =
+            reply.headers.get(SESSION).map(|id| self.replicas.name_session(replica, id.as_bytes()));
+        Ok(reply)
+    }
+
+    /// Like [`Self::send`], to a URL that the server has named.
     pub async fn send_to(
         &self,
         url: &Uri,
@@ -162,17 +224,8 @@ impl Endpoint {
                 Err(_) => return Err(BackendError::TooLarge),
             }
         };
-        let session = headers.get(const { HeaderName::from_static(headers::SESSION) });
-        let session = session.map(|session| Bytes::copy_from_slice(session.as_bytes()));
-        Ok(Reply { status, headers, session, body })
+        Ok(Reply { status, headers, session: None, body })
     }
-}
-
-fn with_other_slash(url: &Uri) -> Option<Uri> {
-    let path =
-        url.path().strip_suffix('/').map_or_else(|| format!("{}/", url.path()), str::to_owned);
-    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-    format!("{}://{}{path}{query}", url.scheme_str()?, url.authority()?).parse().ok()
 }
 
 fn redirects_to(response: &Response<Incoming>, url: &Uri) -> bool {

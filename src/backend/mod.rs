@@ -12,6 +12,7 @@ mod link;
 mod listing;
 mod opening;
 mod profile;
+mod replicas;
 mod reply;
 mod tenant;
 
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use ::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use bytes::Bytes;
 use dashmap::DashMap;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 pub use bridge::refuse_revision;
 pub use catalogue::{Catalogue, Entry};
@@ -59,6 +60,12 @@ pub struct Backend {
     instance: Id,
     /// Of tools, and of prompts.
     catalogues: Arc<[Catalogue; 2]>,
+    users: watch::Sender<()>,
+}
+
+/// Keeps a backend that a reload has replaced from being stopped.
+pub struct InUse {
+    _receiver: watch::Receiver<()>,
 }
 
 enum Reach {
@@ -130,19 +137,18 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// Built from nothing, so that only what is named here can reach a server.
-    fn headers(&self, session: Option<&[u8]>) -> HeaderMap {
-        const MIRRORS: [HeaderName; 4] = [
+    fn headers(&self) -> HeaderMap {
+        const MIRRORS: [HeaderName; 3] = [
             HeaderName::from_static(headers::VERSION),
             HeaderName::from_static(headers::METHOD),
             HeaderName::from_static(headers::NAME),
-            HeaderName::from_static(headers::SESSION),
         ];
         let mut outgoing = header_map(self.passed.iter().copied(), self.passed.len() + 10);
         if !self.body.is_empty() {
             outgoing.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         let Mirrors { version, method, name } = self.mirrors;
-        for (name, value) in MIRRORS.into_iter().zip([version, method, name, session]) {
+        for (name, value) in MIRRORS.into_iter().zip([version, method, name]) {
             if let Some(Ok(value)) = value.map(HeaderValue::from_bytes) {
                 outgoing.insert(name, value);
             }
@@ -183,6 +189,7 @@ impl Backend {
             tenants: DashMap::default(),
             instance: Id::random(),
             catalogues: Arc::default(),
+            users: watch::Sender::default(),
             server: server.clone(),
             reach,
         })
@@ -196,6 +203,20 @@ impl Backend {
         }
     }
 
+    pub fn in_use(&self) -> InUse {
+        InUse { _receiver: self.users.subscribe() }
+    }
+
+    pub async fn wait_until_unused(&self) {
+        self.users.closed().await;
+    }
+
+    /// How many processes of a program are running.
+    pub fn processes(&self) -> Option<usize> {
+        let Reach::Program { slots, .. } = &self.reach else { return None };
+        Some(usize::from(self.server.program()?.max_processes.get()) - slots.available_permits())
+    }
+
     /// Runs a request at most once. Dropping the future or the reply cancels it.
     pub async fn send(
         self: &Arc<Self>,
@@ -206,10 +227,16 @@ impl Backend {
             Reach::Remote(endpoint) if self.is_direct(behalf) => endpoint,
             _ => return Box::pin(self.bridge(behalf, request)).await,
         };
-        let headers = || request.headers(behalf.session);
+
         let (pool, credential) = (behalf.pool, behalf.credential.as_ref());
-        let sending = Sending { pool, credential, method: &request.method, body: &request.body };
-        let mut reply = endpoint.send(sending, headers).await?;
+        let sending = Sending {
+            pool,
+            credential,
+            method: &request.method,
+            body: &request.body,
+            session: behalf.session,
+        };
+        let mut reply = endpoint.send(sending, || request.headers()).await?;
         if behalf.session.is_none()
             && self.ways.are_open_to_doubt(behalf.era)
             && suggests_another_era(&mut reply, behalf.era, request.message).await?

@@ -241,6 +241,9 @@ impl Opening {
             Reach::Remote(endpoint) => Link::over_http(setup, endpoint),
             Reach::Nowhere => return Err(BackendError::Unreadable("it is a bundle")),
             Reach::Program { launcher, slots } => {
+                if slots.available_permits() == 0 {
+                    self.backend.end_idlest();
+                }
                 let slot = tokio::time::timeout(SLOT_WAIT, slots.clone().acquire_owned()).await;
                 let slot = slot
                     .ok()

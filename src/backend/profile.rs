@@ -97,6 +97,7 @@ pub struct Crossings {
     relays_roots: bool,
     shows_apps: bool,
     is_shared: bool,
+    has_user_files: bool,
     /// By the JSON of a stateless request, which a client repeats in each.
     known: Cache<String, Arc<Crossing>>,
 }
@@ -106,6 +107,9 @@ impl Crossings {
         Self {
             relays_roots: server.program().is_none_or(|program| program.roots),
             is_shared: server.program().is_some_and(|program| program.isolate == Isolate::Shared),
+            has_user_files: server.program().is_some_and(|program| {
+                program.isolate == Isolate::User && program.has_user_files()
+            }),
             shows_apps: !matches!(server.apps, Apps::Off),
             known: Cache::new(256),
         }
@@ -149,6 +153,10 @@ impl Crossings {
             // Everyone is shown the same, and a client that cannot show an App ignores it.
             let apps = json!({ "extensions": { apps::EXTENSION: apps::capability() } });
             for_handshake = if self.shows_apps { apps } else { json!({}) };
+        }
+        // Two processes would overwrite each other's files, so one is told all that any client can do.
+        if self.has_user_files {
+            for_handshake = without_tasks(self.relayed(&era::ablest_client()));
         }
         Arc::new(Crossing {
             for_handshake,

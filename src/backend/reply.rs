@@ -40,11 +40,13 @@ pub enum Events {
     Made(LocalBoxStream<'static, Result<Event, BackendError>>),
 }
 
-impl Reply {
+impl<E> Reply<E> {
     pub fn empty(status: StatusCode) -> Self {
         Self { status, headers: HeaderMap::new(), session: None, body: Body::Whole(Bytes::new()) }
     }
+}
 
+impl Reply {
     pub fn accepted() -> Self {
         Self::empty(StatusCode::ACCEPTED)
     }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     child::SHARED,
     config::{Eras, Isolate},
-    mcp::Era,
+    mcp::{Era, HANDSHAKE_REVISION, era},
     model::Id,
 };
 
@@ -30,7 +30,7 @@ const MAX_CONNECTIONS_EACH: usize = 256;
 const MAX_SESSIONS_EACH: usize = 256;
 const MAX_GRANTS_EACH: usize = 64;
 const SESSION_IDLE: Duration = Duration::from_hours(24);
-/// A process that was used more recently than this never gives way to another of its user's.
+/// A process that was used more recently than this never gives way to another.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(30);
 /// A process that lasts this long has not failed to start.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
@@ -160,6 +160,20 @@ impl Backend {
         }
     }
 
+    /// For when every process is taken: ends the one that has been idle longest, whosever it is.
+    pub(super) fn end_idlest(&self) {
+        let tenants: Vec<_> = self.tenants.iter().map(|tenant| tenant.clone()).collect();
+        let links = tenants.iter().flat_map(|tenant| {
+            Vec::from_iter(tenant.0.lock().lines.iter().filter_map(Line::open_link).cloned())
+        });
+        let idle = links.filter_map(|link| Some((link.idle_since()?, link)));
+        if let Some((since, link)) = idle.min_by_key(|(since, _)| *since)
+            && since.elapsed() >= EVICTABLE_AFTER
+        {
+            link.retire();
+        }
+    }
+
     /// Ends the links of one user, as when they take their credential back.
     pub fn dismiss(&self, owner: &str) {
         self.tenant_called(owner).0.lock().lines.clear();
@@ -249,7 +263,10 @@ impl Holdings {
             }
             None => Instant::now(),
         };
-        let ((revision, info), behalf) = ((need.introduce)(), need.behalf);
+        // What the first client says of itself must not hold for everybody.
+        let neutral = || (HANDSHAKE_REVISION.to_owned(), era::own_info());
+        let (revision, info) = if owner == SHARED { neutral() } else { (need.introduce)() };
+        let behalf = need.behalf;
         let setup = Setup {
             server: backend.server.clone(),
             pool: behalf.pool.clone(),
@@ -289,7 +306,13 @@ impl Holdings {
     fn make_room(&mut self, backend: &Backend) -> Result<(), BackendError> {
         let (limit, is_crowded, min_idle) = match &backend.reach {
             Reach::Program { slots, .. } => {
-                (MAX_PROCESSES_EACH, slots.available_permits() == 0, EVICTABLE_AFTER)
+                // No one user can take them all.
+                let all = backend.server.program().map_or(0, |program| program.max_processes.get());
+                (
+                    usize::from(all / 4).clamp(2, MAX_PROCESSES_EACH),
+                    slots.available_permits() == 0,
+                    EVICTABLE_AFTER,
+                )
             }
             Reach::Remote(_) | Reach::Nowhere => (MAX_CONNECTIONS_EACH, false, Duration::ZERO),
         };
@@ -305,7 +328,7 @@ impl Holdings {
         }
         if self.lines.len() >= limit {
             return Err(BackendError::Full(
-                "one user may have 16 processes of a server, or 256 sessions",
+                "one user may have a quarter of `max_processes` (2 to 16), or 256 sessions",
             ));
         }
         Ok(())

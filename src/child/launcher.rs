@@ -25,8 +25,21 @@ use crate::{
     model::Secret,
 };
 
-/// What programs need in order to find themselves, and none of it secret.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+/// What programs need in order to find themselves and whom to trust, and none of it secret.
+const INHERITED: [&str; 12] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+];
 const LONGEST_ERROR_LINE: usize = 64 << 10;
 /// Blanking a shorter value would blank ordinary words.
 const SHORTEST_SECRET: usize = 6;
@@ -41,6 +54,7 @@ pub struct Launcher {
     sandbox: Sandbox,
     data_dir: PathBuf,
     hidden: Vec<PathBuf>,
+    read_only: Vec<PathBuf>,
     shield: OnceLock<Shield>,
 }
 
@@ -109,6 +123,7 @@ impl Launcher {
             sandbox: program.sandbox,
             data_dir: absolute(&config.data_dir)?,
             hidden: config.private_files().into_iter().chain(hide).collect(),
+            read_only: config.trusted_files(),
             shield: OnceLock::new(),
             server: server.clone(),
         })
@@ -125,10 +140,25 @@ impl Launcher {
         {
             warnings.push("this system has neither mount namespaces nor Landlock, so the program can read the gateway's key and database; set `run_as`");
         }
+        if !self.is_installed() {
+            warnings.push(
+                "the program is not on the gateway's PATH; install it, or give its whole path",
+            );
+        }
         if geteuid().is_root() && self.account.is_none() {
             warnings.push("the program runs as root; set `run_as`");
         }
         Ok(warnings)
+    }
+
+    fn is_installed(&self) -> bool {
+        let own_path = self.env.iter().find(|variable| variable.name == "PATH");
+        let path = own_path.map(|path| path.value.expose().into()).or(std::env::var_os("PATH"));
+        let is_found = |program: &String| {
+            std::env::split_paths(&path.unwrap_or_default())
+                .any(|directory| directory.join(program).exists())
+        };
+        self.command.first().filter(|program| !program.contains('/')).is_none_or(is_found)
     }
 
     /// `owner` names the user's directory. `slot` is held until the child and its own are gone.
@@ -236,10 +266,21 @@ impl Launcher {
         hidden.retain(|path| !path.starts_with(&data_dir));
         hidden.sort();
         hidden.dedup_by(|inner, outer| inner.starts_with(outer));
+        let is_shown =
+            |path: &PathBuf| !hidden.iter().chain([&data_dir]).any(|cover| path.starts_with(cover));
+        let read_only =
+            self.read_only.iter().flat_map(|path| path.canonicalize()).filter(is_shown).collect();
         Ok(Launch {
             command: self.command.iter().map(expand).collect(),
             cwd: expand(&self.cwd).into(),
             account: self.account.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw())),
+            named: self
+                .hidden
+                .iter()
+                .flat_map(std::path::absolute)
+                .filter(|path| !path.starts_with(&self.data_dir))
+                .collect(),
+            read_only,
             own_dir,
             data_dir,
             hidden,

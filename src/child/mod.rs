@@ -29,6 +29,10 @@ struct Launch {
     data_dir: PathBuf,
     /// The other paths to hide, without symbolic links.
     hidden: Vec<PathBuf>,
+    /// The same as the config names them, since a link may come to lead elsewhere.
+    named: Vec<PathBuf>,
+    /// What the gateway trusts and a child may read, such as certificate authorities.
+    read_only: Vec<PathBuf>,
     shield: Shield,
     /// A user id and a group id.
     account: Option<(u32, u32)>,

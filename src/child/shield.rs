@@ -21,6 +21,7 @@ use landlock::{
 use nix::{
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
+    sys::statvfs::{FsFlags, statvfs},
     unistd::{getegid, geteuid},
 };
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
@@ -36,6 +37,7 @@ impl Launch {
     fn ancestors(&self) -> BTreeSet<&Path> {
         self.hidden
             .iter()
+            .chain(&self.read_only)
             .chain([&self.data_dir])
             .flat_map(|path| path.ancestors().skip(1))
             .collect()
@@ -82,14 +84,30 @@ pub fn cover_again(launch: &Launch) -> anyhow::Result<()> {
     let device = blank.metadata()?.dev();
     let is_bare =
         |path: &&PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.dev() != device);
-    for file in launch.hidden.iter().filter(is_bare) {
-        match bind(&blank, file) {
+    let is_writable = |path: &&PathBuf| {
+        statvfs(*path).is_ok_and(|disk| !disk.flags().contains(FsFlags::ST_RDONLY))
+    };
+    let covers =
+        launch.hidden.iter().chain(&launch.named).filter(is_bare).map(|file| bind(&blank, file));
+    for result in
+        covers.chain(launch.read_only.iter().filter(is_writable).map(|file| bind_read_only(file)))
+    {
+        match result {
             // It is being replaced once more.
             Err(nix::errno::Errno::ENOENT) => {}
             result => result?,
         }
     }
     Ok(())
+}
+
+fn bind_read_only(file: &Path) -> nix::Result<()> {
+    bind(file, file)?;
+    // In a user namespace these must stay as they are, and the two sets agree in their bits.
+    let locked =
+        statvfs(file)?.flags() & (FsFlags::ST_NOSUID | FsFlags::ST_NODEV | FsFlags::ST_NOEXEC);
+    let flags = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
+    mount(NONE, file, NONE, flags | MsFlags::from_bits_truncate(locked.bits()), NONE)
 }
 
 fn bind(source: &Path, target: &Path) -> nix::Result<()> {
@@ -115,6 +133,7 @@ pub fn restrict(launch: &Launch) -> anyhow::Result<()> {
     let mut ruleset = ruleset.add_rules(path_beneath_rules(["/"], everywhere))?;
     if launch.shield == Shield::Landlock {
         ruleset = ruleset.add_rules(path_beneath_rules(all_else(launch), everything))?;
+        ruleset = ruleset.add_rules(path_beneath_rules(&launch.read_only, AccessFs::ReadFile))?;
     }
     let status = ruleset.restrict_self()?.ruleset;
     anyhow::ensure!(
@@ -133,6 +152,7 @@ fn all_else(launch: &Launch) -> Vec<PathBuf> {
     let is_open = |path: &PathBuf| {
         !ancestors.contains(path.as_path())
             && !launch.hidden.contains(path)
+            && !launch.read_only.contains(path)
             && *path != launch.data_dir
     };
     beside.map(|entry| entry.path()).filter(is_open).chain([launch.own_dir.clone()]).collect()

@@ -37,8 +37,8 @@ impl Check {
         let (config, path) =
             (Arc::new(files.load_with(files.overrides())?), files.path().display());
         anyhow::ensure!(!config.servers.is_empty(), "{path} has no [servers.NAME]");
-        let prepared = Prepared::new(&config)?;
-        server::tls_config(&config)?;
+        let prepared = Prepared::new(&config, None)?;
+        server::own_certificate(&config)?;
         config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
 
         let mut problems = Vec::new();

@@ -204,7 +204,7 @@ async fn ask_for_hints(
 ) -> anyhow::Result<Hints> {
     let reach = Reach::open(config, user.map(|user| user.name.as_str())).await?;
     let route = reach.prepared.route(server);
-    if let Some(pins) = &*route.pins.load() {
+    if let Some(pins) = &route.pins {
         return Ok(pins.pin(TargetKind::Tool, tool).map(|pin| pin.hints).unwrap_or_default());
     }
     let listed = route

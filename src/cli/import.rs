@@ -120,8 +120,24 @@ impl Table<'_> {
                         [value].into_iter().chain(server["args"].as_array().into_iter().flatten());
                     let mut words: Vec<_> = words.map(|word| self.expand(&scalar(word))).collect();
                     // Cursor also takes the whole command line here.
-                    if let ([line], false) = (&words[..], words[0].starts_with('/')) {
+                    let is_path = words[0].starts_with('/') || words[0].contains('\\');
+                    if let ([line], false) = (&words[..], is_path) {
                         words = shlex::split(line).unwrap_or(words);
+                    }
+                    if let [shell, flag, _, ..] = &words[..]
+                        && matches!(
+                            (&*shell.to_lowercase(), &*flag.to_lowercase()),
+                            ("cmd" | "cmd.exe", "/c")
+                        )
+                    {
+                        words.drain(..2);
+                    }
+                    if words.iter().any(|word| word.contains(":\\")) {
+                        self.notes.insert("`command` has a Windows path".into());
+                    }
+                    // The program itself fills these in, and a secret stays off its command line.
+                    for name in server["env"].as_object().into_iter().flat_map(|env| env.keys()) {
+                        self.notes.remove(&format!("replace `${{{name}}}` with its value"));
                     }
                     self.set("command", words.into());
                 }
@@ -164,6 +180,9 @@ impl Table<'_> {
         for (name, value) in
             values.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
         {
+            if key == "headers" && name.eq_ignore_ascii_case("content-type") {
+                continue;
+            }
             let value = scalar(value);
             let bearer = value
                 .strip_prefix("Bearer ")

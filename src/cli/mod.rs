@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod backup;
 mod check;
 mod client;
 mod demo;
@@ -9,6 +10,7 @@ mod explain;
 mod grant;
 mod import;
 mod init;
+mod key;
 mod output;
 mod pin;
 mod reach;
@@ -66,11 +68,18 @@ enum Command {
     /// List or remove client applications
     #[command(subcommand)]
     Client(client::Command),
+    /// List or rotate the keys that seal tokens and stored secrets
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Save users, clients and the audit trail to a file, also while the gateway runs
+    Backup(backup::Backup),
+    /// Bring back what a backup holds, and sign everyone out
+    Restore(backup::Restore),
     /// Print the JSON Schema of the config file
     Schema,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Files")]
 struct Files {
     /// The config file [default: ./mcpgate.toml]
@@ -145,6 +154,9 @@ async fn run(command: Command, files: &Files) -> anyhow::Result<ExitCode> {
         Command::User(command) => command.run(files).await.map(|()| true)?,
         Command::Grant(command) => command.run(files).await.map(|()| true)?,
         Command::Client(command) => command.run(files).await.map(|()| true)?,
+        Command::Key(command) => command.run(files).await.map(|()| true)?,
+        Command::Backup(backup) => backup.run(files).await.map(|()| true)?,
+        Command::Restore(restore) => restore.run(files).await.map(|()| true)?,
         Command::Schema => say!("{:#}", Config::schema().to_value()).map(|()| true)?,
     };
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,6 +1,6 @@
 //! Reaching servers from the command line, as the gateway would.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Context;
 use futures_util::future::join_all;
@@ -17,7 +17,7 @@ use crate::{
 
 pub struct Reach {
     pub prepared: Prepared,
-    pool: Pool,
+    pools: HashMap<String, Pool>,
     /// Only if a server's credential needs it, so that otherwise no database is made.
     vault: Option<Vault>,
     actor: Actor,
@@ -26,7 +26,7 @@ pub struct Reach {
 impl Reach {
     /// `user` is whose connections to use, where a server needs one.
     pub async fn open(config: &Arc<Config>, user: Option<&str>) -> anyhow::Result<Self> {
-        let mut prepared = Prepared::new(config)?;
+        let mut prepared = Prepared::new(config, None)?;
         let vault = match prepared.routes.iter().any(|route| route.credentials.is_some()) {
             true => Some(prepared.open_vault(config).await?),
             false => None,
@@ -39,7 +39,9 @@ impl Reach {
         };
         let actor =
             Actor { principal, client_id: "mcpgate".into(), client_kind: ClientKind::Configured };
-        Ok(Self { pool: prepared.outbound.pool(Duration::from_secs(1)), prepared, vault, actor })
+        let pools =
+            prepared.routes.iter().map(|route| (route.server.name.clone(), route.connector.pool()));
+        Ok(Self { pools: pools.collect(), prepared, vault, actor })
     }
 
     pub async fn behalf(&self, route: &Route) -> anyhow::Result<Behalf<'_>> {
@@ -60,7 +62,7 @@ impl Reach {
             }
             None => None,
         };
-        Ok(Behalf::of_operator(&self.pool, credential))
+        Ok(Behalf::of_operator(&self.pools[&route.server.name], credential))
     }
 
     /// Waits for the programs that were started to end.

@@ -6,7 +6,6 @@ use clap::Args;
 
 use super::{Files, output::say, usage_error};
 use crate::{
-    app::App,
     config::{Auth, AuthKind, Config, Overrides, Site, Source},
     identity::SETUP_LIFETIME,
     model::{Time, text},
@@ -75,38 +74,42 @@ impl Serve {
         let (named, given) =
             (self.named_server(), if self.url.is_some() { "--url" } else { "a command" });
         let overrides = self.listening.overrides(files);
-        let config = match named {
-            // Other commands would read that file, and its rules would silently not apply.
-            Some(_) if files.exist() => usage_error(&format!(
+        // Other commands would read that file, and its rules would silently not apply.
+        if named.is_some() && files.exist() {
+            usage_error(&format!(
                 "{given} serves without a config file, but there is {}; add the server there, or run this elsewhere",
                 files.path().display()
-            )),
-            Some(keys) => {
-                let text = format!("servers.mcp = {}", toml::Value::from(keys));
-                Config::parse(Source::generated(given), &text, overrides)?
-            }
-            None => files.load_with(overrides)?,
+            ));
+        }
+        let text = named.map(|keys| format!("servers.mcp = {}", toml::Value::from(keys)));
+        let files = files.clone();
+        let load = move || {
+            let config = match &text {
+                Some(text) => Config::parse(Source::generated(given), text, overrides.clone())?,
+                None => files.load_with(overrides.clone())?,
+            };
+            anyhow::ensure!(
+                !config.servers.is_empty(),
+                "{} has no [servers.NAME]",
+                files.path().display()
+            );
+            Ok(config)
         };
-        anyhow::ensure!(
-            !config.servers.is_empty(),
-            "{} has no [servers.NAME]",
-            files.path().display()
-        );
 
         server::logging::init();
-        let stop = server::shutdown_signal()?;
-        let server = Server::open(config).await?;
-        let (banner, config) = (banner(&server.app).await?, &server.app.config);
+        let server = Server::open(Box::new(load)).await?;
+        let (banner, config) = (banner(&server).await?, &server.app.config);
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         match config.audit.writes_to_stdout() {
             true => eprintln!("{banner}"),
             false => say!("{banner}")?,
         }
-        server.run(stop).await
+        server.run().await
     }
 }
 
-async fn banner(app: &App) -> anyhow::Result<String> {
+async fn banner(server: &Server) -> anyhow::Result<String> {
+    let app = &server.app;
     let (config, site) = (&app.config, &app.config.site);
     let mut banner = format!(
         "mcpgate {} is listening on {}.\n\nGive your MCP client:\n",
@@ -115,6 +118,9 @@ async fn banner(app: &App) -> anyhow::Result<String> {
     );
     for server in config.served() {
         banner += &format!("  {}\n", site.url(&server.path));
+    }
+    if let Some(address) = server.metrics_address() {
+        banner += &format!("\nMetrics are at http://{address}/metrics\n");
     }
     for provider in &config.providers {
         banner += &format!(

@@ -197,6 +197,9 @@ impl AuthFile {
         if self.client_id.is_none() && (self.client_secret.is_some() || self.token_url.is_some()) {
             return Err("`auth` needs `client_id` beside `client_secret` or `token_url`".into());
         }
+        if self.client_secret.is_some() && self.token_url.is_none() && self.issuer.is_none() {
+            return Err("`client_secret` needs `issuer` or `token_url`, or the server could have it sent anywhere".into());
+        }
         if url.is_none() && self.token_url.is_none() && self.issuer.is_none() {
             return Err("a `command` names no authorization server; give `auth.issuer`, or `authorize_url` and `token_url`".into());
         }

@@ -14,13 +14,14 @@ use toml::Spanned;
 
 use super::{
     Client, Config, Overrides, Transport,
+    operation::{Metrics, Outbound, TlsFile, Tracing},
     policy::{Context, LimitFile, RuleFile},
     provider::{Local, ProviderFile},
-    sections::{Audit, Cimd, Outbound, Registration, Scope, ScopeName, Test, Tls, Tokens},
+    sections::{Audit, Cimd, Registration, Scope, ScopeName, Test, Tokens},
     server::{Server, ServerFile},
     site::{Origin, Site},
     source::{ConfigError, Place, Source, did_you_mean},
-    values::{Network, SecretSource, Text},
+    values::{Lapse, Network, SecretSource, Text},
 };
 use crate::model::{BASE_SCOPE, GrantType, member};
 
@@ -45,6 +46,9 @@ pub struct File {
     /// Keys of 32 or more random characters, instead of the generated one. The first seals, all open.
     #[schemars(with = "Vec<SecretSource>")]
     secret_keys: Vec<Spanned<SecretSource>>,
+    /// A `redis://` or `rediss://` URL, through which replicas share their rates.
+    #[schemars(with = "Option<SecretSource>")]
+    redis: Option<Spanned<SecretSource>>,
     /// The proxies whose `X-Forwarded-For` counts. Default: none.
     trusted_proxies: Vec<Text<Network>>,
     /// Web origins whose scripts may call the servers, besides the gateway's own. A loopback
@@ -59,9 +63,17 @@ pub struct File {
     personal_tokens: Option<bool>,
     /// Worker threads. Default: one per core.
     workers: Option<NonZeroU8>,
-    #[schemars(with = "Option<Tls>")]
-    tls: Option<Spanned<Tls>>,
+    /// How long after SIGTERM new calls are still served while `/readyz` fails. Default: `"5s"`, or
+    /// `"0s"` if `public_url` is loopback.
+    drain_delay: Option<Text<Lapse<0>>>,
+    /// How long after that the calls in progress may take. Default: `"30s"`.
+    drain_timeout: Option<Text<Lapse>>,
+    #[schemars(with = "Option<TlsFile>")]
+    tls: Option<Spanned<TlsFile>>,
     outbound: Outbound,
+    metrics: Option<Metrics>,
+    #[schemars(with = "Option<Tracing>")]
+    tracing: Option<Spanned<Tracing>>,
     tokens: Tokens,
     #[schemars(with = "Option<Cimd>")]
     cimd: Option<Spanned<Cimd>>,
@@ -107,7 +119,13 @@ impl File {
             check_membership(server, &servers).map_err(|error| place.error(error))?;
         }
         self.check_references(&source, &servers)?;
-        self.check_combinations(&source, public_url.as_ref())?;
+        self.check_combinations(&source)?;
+        let tls = self.tls.take().map(|tls| {
+            let place = source.place(tls.span());
+            tls.into_inner().validate(public_url.as_ref()).map_err(|error| place.error(error))
+        });
+        let tls = tls.transpose()?;
+        let is_local = public_url.as_ref().is_none_or(|site| site.is_loopback);
 
         let scope_places: Vec<_> =
             self.scopes.keys().map(|name| source.place(name.span())).collect();
@@ -116,8 +134,9 @@ impl File {
             site_follows_listener: public_url.is_none(),
             site: match public_url {
                 Some(site) => site,
-                None if listen.ip().is_loopback() => Site::at(listen, self.tls.is_some())
-                    .map_err(|error| source.whole().error(error))?,
+                None if listen.ip().is_loopback() => {
+                    Site::at(listen, tls.is_some()).map_err(|error| source.whole().error(error))?
+                }
                 None => {
                     return Err(source.whole().error(format!(
                         "listening on {listen} needs `public_url` (or --public-url): the https address that clients use"
@@ -132,7 +151,15 @@ impl File {
             allowed_origins: self.allowed_origins.into_iter().map(|origin| origin.0.0).collect(),
             default_server: self.default_server.map(Spanned::into_inner),
             workers: self.workers.map(|workers| workers.get().into()),
-            tls: self.tls.map(Spanned::into_inner),
+            redis: self.redis,
+            drain_delay: self
+                .drain_delay
+                .unwrap_or(Text::seconds(if is_local { 0 } else { 5 }))
+                .get(),
+            drain_timeout: self.drain_timeout.unwrap_or(Text::seconds(30)).get(),
+            tls,
+            metrics: self.metrics.map(|metrics| metrics.listen.0),
+            tracing: self.tracing.map(Spanned::into_inner),
             outbound: self.outbound,
             tokens: self.tokens,
             cimd: self.cimd.map(Spanned::into_inner).unwrap_or_default(),
@@ -227,15 +254,12 @@ impl File {
         self.default_server.iter().try_for_each(|name| check(name.get_ref(), name.span()))
     }
 
-    fn check_combinations(
-        &self,
-        source: &Source,
-        public_url: Option<&Site>,
-    ) -> Result<(), ConfigError> {
-        if let Some(tls) =
-            self.tls.as_ref().filter(|_| public_url.is_some_and(|site| !site.is_https))
-        {
-            return Err(source.error(tls, "with `[tls]`, `public_url` must start with https://"));
+    fn check_combinations(&self, source: &Source) -> Result<(), ConfigError> {
+        if let Some(tracing) = &self.tracing {
+            tracing.get_ref().check().map_err(|error| source.error(tracing, error))?;
+        }
+        if let Outbound { proxy: None, no_proxy: Some(no_proxy), .. } = &self.outbound {
+            return Err(source.error(no_proxy, "`no_proxy` has no effect without `proxy`"));
         }
         if let Some(database) = self.database.as_ref().filter(|_| self.secret_keys.is_empty()) {
             return Err(

@@ -6,9 +6,11 @@ mod apps;
 mod auth;
 mod client;
 mod file;
+mod operation;
 mod policy;
 mod presets;
 mod provider;
+mod reload;
 mod sections;
 mod server;
 mod site;
@@ -22,6 +24,7 @@ use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -31,10 +34,12 @@ pub use admission::Barrier;
 pub use apps::{Apps, Caps};
 pub use auth::{Auth, AuthKind, Carrier, Upstream};
 pub use client::Client;
+pub use operation::{Acme, KeyPair, Tls, Tracing};
 pub use policy::{Allowance, Clause, Limit, Mode, Per, Rule};
 pub use presets::ProviderKind;
 pub use provider::{Local, Provider};
-pub use sections::{Audit, Cimd, Expectation, Outbound, Registration, Scope, Test, Tls, Tokens};
+pub use reload::Startup;
+pub use sections::{Audit, Cimd, Expectation, Registration, Scope, Test, Tokens};
 pub use server::{Endpoint, Server};
 pub use site::{Site, is_loopback};
 pub use source::{ConfigError, Place, Source, did_you_mean};
@@ -46,7 +51,7 @@ use crate::model::{Scopes, Who};
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
 /// What the command line says in place of the file.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Overrides {
     pub data_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
@@ -67,7 +72,12 @@ pub struct Config {
     default_server: Option<String>,
     pub workers: Option<usize>,
     pub tls: Option<Tls>,
-    pub outbound: Outbound,
+    pub redis: Option<Spanned<SecretSource>>,
+    pub drain_delay: Duration,
+    pub drain_timeout: Duration,
+    pub metrics: Option<SocketAddr>,
+    pub tracing: Option<Tracing>,
+    pub outbound: operation::Outbound,
     pub tokens: Tokens,
     pub cimd: Cimd,
     pub registration: Registration,
@@ -185,15 +195,33 @@ impl Config {
         declared.filter(|wider| self.implied_by(wider).contains(&scope)).chain([scope]).collect()
     }
 
+    pub fn ca_file(&self) -> Option<PathBuf> {
+        self.outbound.ca_file.as_ref().map(|file| self.source.path(file))
+    }
+
+    /// Where the generated keys are, unless there are `secret_keys`.
+    pub fn key_file(&self) -> Option<PathBuf> {
+        self.secret_keys.is_empty().then(|| self.data_dir.join("key"))
+    }
+
+    /// The gateway's own certificate, and those that it shows to servers.
+    fn key_pairs(&self) -> impl Iterator<Item = &KeyPair> {
+        let own = match &self.tls {
+            Some(Tls::Files(pair)) => Some(pair),
+            _ => None,
+        };
+        self.servers.iter().filter_map(|server| server.remote()?.identity.as_ref()).chain(own)
+    }
+
     /// The files that hold the config, its secrets and the trail.
     pub fn private_files(&self) -> Vec<PathBuf> {
-        let key = self.tls.as_ref().map(|tls| self.source.path(&tls.key));
+        let keys = self.key_pairs().map(|pair| self.source.path(&pair.key));
         let output = self.audit.output.clone().filter(|_| !self.audit.writes_to_stdout());
         self.source
             .files()
             .iter()
             .cloned()
-            .chain(key)
+            .chain(keys)
             .chain(output)
             .chain(self.lock_file())
             .collect()
@@ -223,6 +251,10 @@ impl Config {
                     provider.name, provider.title
                 ));
             }
+        }
+        if self.redis.is_some() && self.database.is_none() {
+            warnings
+                .push("`redis` shares rates between replicas, but replicas need `database`".into());
         }
         if self.tokens.access_ttl.get().as_secs() < 600 {
             warnings.push("`tokens.access_ttl` is under 10 minutes, so some clients refresh before every call".into());

@@ -5,33 +5,13 @@ use std::{path::PathBuf, str::FromStr};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{Lapse, Network, Size, Text};
+use super::values::{Lapse, Size, Text};
 use crate::model::{
     UrlPattern,
     redirect::{self, Destination},
 };
 
 const DAY: u64 = 86_400;
-
-/// Serve HTTPS directly. Leave it out behind a proxy that ends TLS.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    /// The certificate chain, in PEM.
-    pub cert: PathBuf,
-    /// The private key, in PEM.
-    pub key: PathBuf,
-}
-
-/// Everything that mcpgate itself fetches.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Outbound {
-    /// Certificate authorities to trust besides the system's, in PEM.
-    pub ca_file: Option<PathBuf>,
-    /// Private networks from which client metadata may be fetched. Default: none.
-    pub cimd_networks: Vec<Text<Network>>,
-}
 
 /// How long tokens and grants last.
 #[derive(Debug, Deserialize, JsonSchema)]

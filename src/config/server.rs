@@ -12,9 +12,10 @@ use toml::Spanned;
 use super::{
     apps::{Apps, AppsFile},
     auth::{Auth, AuthFile, AuthKind, Carrier},
+    operation::KeyPair,
     policy::{Clause, Limit, LimitFile, Rule, RuleFile},
     transport::{Eras, Flavour, Isolate, Program, Remote, Sandbox, Transport, check_variable},
-    values::{Lapse, SecretSource, Size, Text, parsed},
+    values::{Lapse, OneOrMore, SecretSource, Size, Text, parsed},
 };
 use crate::model::{Client, Principal, UrlPattern, Who, WhoList};
 
@@ -28,8 +29,8 @@ const MAX_PROCESSES: NonZeroU16 = NonZeroU16::new(64).expect("it is not zero");
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Server")]
 pub struct ServerFile {
-    /// The server's endpoint. Give this, `command` or `bundle`.
-    url: Option<Text<Endpoint>>,
+    /// The server's endpoint, or those of its replicas. Give this, `command` or `bundle`.
+    url: Option<OneOrMore<Text<Endpoint>>>,
     /// A stdio server's program and arguments. No shell reads them.
     command: Option<Vec<String>>,
     /// Other servers, to serve together at this one's URL.
@@ -57,6 +58,10 @@ pub struct ServerFile {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, SecretSource>")]
     headers: BTreeMap<String, Spanned<SecretSource>>,
+    /// The certificate chain to show to the server, in PEM.
+    client_cert: Option<PathBuf>,
+    /// Its private key, in PEM.
+    client_key: Option<PathBuf>,
     /// The program's environment, besides `PATH`, `HOME` and a few like them.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, SecretSource>")]
@@ -206,7 +211,7 @@ impl ServerFile {
     ) -> Result<Server, String> {
         check_identifier("a server's name", name)?;
         self.check_keys()?;
-        let url = self.url.as_ref().map(|url| url.0.0.to_string());
+        let url = self.url.as_ref().map(|urls| urls.first.0.0.to_string());
         let auth = self.auth.take().map(|auth| auth.validate(url.as_deref())).transpose()?;
         let transport = self.take_transport(auth.as_ref())?;
         Ok(Server {
@@ -251,6 +256,7 @@ impl ServerFile {
             ("max_response", self.max_response.is_some(), either),
             ("extra_methods", !self.extra_methods.is_empty(), either),
             ("transport", self.transport.is_some(), url),
+            ("client_cert", self.client_cert.is_some() || self.client_key.is_some(), url),
             ("headers", !self.headers.is_empty(), url),
             ("keep_alive", self.keep_alive.is_some(), url),
             ("env", !self.env.is_empty(), command),
@@ -280,7 +286,18 @@ impl ServerFile {
             return Ok(Transport::Bundle(members.clone()));
         }
         let carrier = auth.map(|auth| &auth.carrier);
-        if let Some(url) = self.url.take() {
+        if let Some(OneOrMore { first, more }) = self.url.take() {
+            let is_https =
+                more.iter().chain([&first]).all(|url| url.0.0.scheme_str() == Some("https"));
+            let identity = match (self.client_cert.take(), self.client_key.take()) {
+                (None, None) => None,
+                (Some(cert), Some(key)) if is_https => Some(KeyPair { cert, key }),
+                _ => {
+                    return Err(
+                        "`client_cert` and `client_key` go together, with an https `url`".into()
+                    );
+                }
+            };
             let mut headers = Vec::new();
             for (written, value) in std::mem::take(&mut self.headers) {
                 let name = check_header(&written)?;
@@ -290,7 +307,9 @@ impl ServerFile {
                 headers.push((name, value));
             }
             return Ok(Transport::Remote(Remote {
-                url: url.0.0,
+                url: first.0.0,
+                more_urls: more.into_iter().map(|url| url.0.0).collect(),
+                identity,
                 flavour: self.transport,
                 headers,
             }));

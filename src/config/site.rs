@@ -25,6 +25,11 @@ impl Site {
         &self.origins[0].0
     }
 
+    /// The issuer's host, unless that is an address.
+    pub fn domain(&self) -> Option<String> {
+        Url::parse(self.issuer()).ok()?.domain().map(str::to_owned)
+    }
+
     pub fn url(&self, path: &str) -> String {
         format!("{}{path}", self.issuer())
     }

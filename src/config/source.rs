@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 
 use super::values::SecretSource;
-use crate::model::Secret;
+use crate::model::{Digest, Secret};
 
 /// Never quotes the line itself, which may hold a secret.
 #[derive(Debug, thiserror::Error)]
@@ -43,27 +43,36 @@ impl fmt::Display for Place {
     }
 }
 
-#[derive(Debug)]
 pub struct Source {
     name: String,
     directory: PathBuf,
     /// Where each line ends. Text that no person wrote has no lines to point at.
     line_ends: Option<Vec<usize>>,
     files: Vec<PathBuf>,
+    written: Option<toml::Value>,
+}
+
+/// Leaves out what was written, which may hold secrets.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
 }
 
 impl Source {
     pub fn file(path: &Path, text: &str) -> Self {
         let directory = path.parent().unwrap_or(Path::new("")).to_owned();
         let mut files = vec![path.to_owned()];
-        if let Ok(table) = toml::from_str(text) {
-            find_secret_files(&table, &mut |file| files.push(directory.join(file)));
+        let written = toml::from_str(text).ok();
+        if let Some(table) = &written {
+            find_secret_files(table, &mut |file| files.push(directory.join(file)));
         }
         Self {
             name: path.display().to_string(),
             line_ends: Some(text.match_indices('\n').map(|(at, _)| at).collect()),
             directory,
             files,
+            written,
         }
     }
 
@@ -73,12 +82,28 @@ impl Source {
             directory: PathBuf::new(),
             line_ends: None,
             files: Vec::new(),
+            written: None,
         }
     }
 
     /// The file itself, and each one that it names as a secret.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
+    }
+
+    /// Stands for what is written at `path`, less the keys in `except`, and for the secrets in the
+    /// files that it names.
+    pub(super) fn digest(&self, path: &[&str], except: &[&str]) -> Digest {
+        let found = path.iter().fold(self.written.as_ref(), |value, key| value?.get(key));
+        let Some(mut value) = found.cloned() else { return Digest::of("") };
+        if let Some(table) = value.as_table_mut() {
+            table.retain(|key, _| !except.contains(&key));
+        }
+        let mut text = value.to_string().into_bytes();
+        find_secret_files(&value, &mut |file| {
+            text.extend(fs::read(self.directory.join(file)).unwrap_or_default())
+        });
+        Digest::of(text)
     }
 
     pub fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T, ConfigError> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::SecretSource;
+use super::{operation::KeyPair, values::SecretSource};
 
 /// Stands for a directory of the user's own, in `command`, `env` and `cwd`.
 pub const USER_DIR: &str = "{user_dir}";
@@ -22,7 +22,11 @@ pub enum Transport {
 
 #[derive(Debug)]
 pub struct Remote {
+    /// The first URL, which stands for the server where one must.
     pub url: Uri,
+    pub more_urls: Vec<Uri>,
+    /// The client certificate.
+    pub identity: Option<KeyPair>,
     /// `None` if it is to be detected.
     pub flavour: Option<Flavour>,
     pub headers: Vec<(HeaderName, Spanned<SecretSource>)>,
@@ -76,6 +80,16 @@ pub enum Sandbox {
 }
 
 impl Program {
+    /// Whether it is told of `{user_dir}`.
+    pub fn has_user_files(&self) -> bool {
+        let literals = self.env.iter().filter_map(|(_, value)| match value.get_ref() {
+            SecretSource::Literal(text) => Some(text.expose()),
+            _ => None,
+        });
+        let mut texts = self.command.iter().chain(&self.cwd).map(String::as_str).chain(literals);
+        texts.any(|text| text.contains(USER_DIR))
+    }
+
     pub(super) fn check(&self, has_personal_auth: bool) -> Result<(), String> {
         if self.command.first().is_none_or(|program| program.trim().is_empty()) {
             return Err(
@@ -86,13 +100,7 @@ impl Program {
         if self.sandbox == Sandbox::Off && !self.hide.is_empty() {
             return Err(r#"`hide` has no effect with `sandbox = "off"`"#.into());
         }
-        let literals = self.env.iter().filter_map(|(_, value)| match value.get_ref() {
-            SecretSource::Literal(text) => Some(text.expose()),
-            _ => None,
-        });
-        let mut texts = self.command.iter().chain(&self.cwd).map(String::as_str).chain(literals);
-        let is_personal =
-            texts.any(|text| text.contains(USER_DIR)) || self.roots || has_personal_auth;
+        let is_personal = self.has_user_files() || self.roots || has_personal_auth;
         if self.isolate == Isolate::Shared && is_personal {
             return Err(r#"with `isolate = "shared"` one process serves everyone, so it can have no `{user_dir}`, `roots` or personal `auth`"#.into());
         }

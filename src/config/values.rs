@@ -47,6 +47,41 @@ pub fn parsed<T>(values: Vec<Text<T>>) -> Vec<T> {
     values.into_iter().map(|value| value.0).collect()
 }
 
+/// A value, or a list of up to 64.
+#[derive(Debug)]
+pub struct OneOrMore<T> {
+    pub first: T,
+    pub more: Vec<T>,
+}
+
+// By hand, since an untagged enum would hide what is wrong with a value.
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let values = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Array(values) => values,
+            value => vec![value],
+        };
+        let wrong_count = || de::Error::custom("this list has 1 to 64 entries");
+        let values = Some(values).filter(|values| values.len() <= 64).ok_or_else(wrong_count)?;
+        let mut values = values
+            .into_iter()
+            .map(|value| T::deserialize(value).map_err(|error| de::Error::custom(error.message())));
+        let first = values.next().ok_or_else(wrong_count)??;
+        Ok(Self { first, more: values.collect::<Result<_, _>>()? })
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for OneOrMore<T> {
+    fn schema_name() -> Cow<'static, str> {
+        "OneOrMore".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let (one, more) = (generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>());
+        schemars::json_schema!({ "anyOf": [one, more] })
+    }
+}
+
 /// A duration of at least `MIN` seconds, and short enough that no sum with it overflows.
 #[derive(Clone, Copy, Debug)]
 pub struct Lapse<const MIN: u64 = 1>(Duration);

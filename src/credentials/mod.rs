@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 pub use connecting::Attempt;
-pub use personal::MAX_SECRET;
+pub use personal::{MAX_SECRET, binding};
 
 use crate::{
     backend::Credential,

@@ -106,9 +106,10 @@ impl Vault {
     }
 }
 
-/// A credential opens only for the host that it was given for, whatever the config says later.
-fn binding(user: Id, server: &Server) -> Vec<u8> {
-    let host = server.remote().and_then(|remote| remote.url.host()).unwrap_or_default();
+/// A credential opens only for the host and port that it was given for, whatever the config says later.
+pub fn binding(user: Id, server: &Server) -> Vec<u8> {
+    let host =
+        server.remote().and_then(|remote| remote.url.authority()).map_or("", |host| host.as_str());
     let is_account =
         matches!(server.auth.as_ref().map(|auth| &auth.kind), Some(AuthKind::Oauth(_)));
     format!("{user} {} {is_account} {host}", server.name).into()

@@ -32,7 +32,7 @@ impl Gateway {
         let asked = Target { kind: TargetKind::Resource, name: uri };
         let (linking, pins) = (
             self.route.backend.catalogue(TargetKind::Tool).linking_to(asked),
-            self.route.pins.load(),
+            self.route.pins.as_ref(),
         );
         let may_use = |(name, tool): &(String, std::sync::Arc<Entry>)| {
             let pinned = pins.as_ref().and_then(|pins| pins.pin(TargetKind::Tool, name).ok());

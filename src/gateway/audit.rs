@@ -12,6 +12,7 @@ use crate::{
     mcp::Method,
     model::{Event, Id, Kind, Outcome, RequestId, TargetKind, Time, text},
     policy::Verb,
+    telemetry::Span,
     web,
 };
 
@@ -46,6 +47,9 @@ pub struct Exchange {
     pub outcome: Option<Outcome>,
     reason: Option<Cow<'static, str>>,
     pub rule: Option<String>,
+    /// What metrics call the refusal.
+    pub refusal: Option<&'static str>,
+    pub span: Option<Box<Span>>,
     observed: Vec<String>,
     is_recorded: bool,
 }
@@ -53,7 +57,12 @@ pub struct Exchange {
 impl Exchange {
     pub fn begin(gateway: Rc<Gateway>, request: &HttpRequest) -> Self {
         let address = web::client_address(request, &gateway.app.config.trusted_proxies);
-        Self::from_address(gateway, address)
+        let mut exchange = Self::from_address(gateway, address);
+        if let Some(tracer) = &exchange.gateway.app.telemetry.tracer {
+            let span = exchange.span.insert(Box::new(tracer.begin()));
+            request.headers().get("traceparent").inspect(|header| span.follow(header.as_bytes()));
+        }
+        exchange
     }
 
     /// For what a bundle asks of a member. The client's own request stands for it in the trail.
@@ -85,6 +94,8 @@ impl Exchange {
             outcome: None,
             reason: None,
             rule: None,
+            refusal: None,
+            span: None,
             observed: Vec::new(),
             is_recorded: true,
             gateway,
@@ -94,11 +105,11 @@ impl Exchange {
     pub fn describe(&mut self, parsed: &Parsed<'_>) {
         let (message, verb) = (&parsed.message, parsed.verb());
         self.rpc_id = message.id.filter(|_| message.is_request()).map(str::to_owned);
-        self.method = Some(
-            message
-                .known
-                .map_or_else(|| verb.name().to_owned().into(), |method| method.name().into()),
-        );
+        self.method =
+            Some(verb.to_name().map_or_else(|unknown| unknown.to_owned().into(), Cow::from));
+        if let Some((span, traceparent)) = self.span.as_mut().zip(message.traceparent.as_ref()) {
+            span.follow(traceparent.as_bytes());
+        }
         self.target = message.targets().next().map(|target| (target.kind, target.name.to_owned()));
         self.is_listening = matches!(verb, Verb::OpenStream | Verb::Known(Method::Listen));
     }
@@ -149,8 +160,23 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if self.is_recorded {
-            self.gateway.app.trail.push(&self.event());
+        if !self.is_recorded {
+            return;
+        }
+        let (app, event) = (&self.gateway.app, self.event());
+        app.trail.push(&event);
+        if let Some(tally) = &self.gateway.tally {
+            let method = match self.method {
+                Some(Cow::Borrowed(fixed)) => fixed,
+                Some(Cow::Owned(_)) => "other",
+                None => "unread",
+            };
+            let seconds =
+                event.duration_us.filter(|_| !self.is_listening).map(|us| us as f64 / 1e6);
+            tally.call(method, event.outcome, self.refusal, seconds);
+        }
+        if let Some((tracer, span)) = app.telemetry.tracer.as_ref().zip(self.span.as_ref()) {
+            tracer.end(span, &event, self.target.as_ref().map(|(kind, _)| *kind), self.refusal);
         }
     }
 }

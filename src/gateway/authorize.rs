@@ -55,11 +55,8 @@ pub async fn authorize<'r>(
     let mut origins = Vec::new();
     // What a subscription to a bundle names, each member judges.
     for task in message.tasks().filter(|_| !gateway.is_bundle()) {
-        let origin = Box::pin(gateway.app.store.task(
-            &gateway.route.server.name,
-            task,
-            caller.actor().principal.key(),
-        ));
+        let scope = gateway.task_scope(caller);
+        let origin = Box::pin(gateway.app.store.task(&scope, task, caller.actor().principal.key()));
         let has_tasks =
             !is_stateless || message.capabilities.is_none_or(|json| json.contains(TASKS_EXTENSION));
         origins.push(origin.await?.ok_or(if has_tasks {
@@ -203,7 +200,7 @@ impl<'r> Hearing<'r, '_> {
     }
 
     async fn hints(&self, tool: Target<'_>) -> Result<Hints, Box<Refusal>> {
-        if let Some(pins) = &*self.gateway.route.pins.load() {
+        if let Some(pins) = &self.gateway.route.pins {
             return Ok(pins.pin(tool.kind, tool.name).map(|pin| pin.hints).unwrap_or_default());
         }
         Ok(self.entry(tool).await?.map(|entry| entry.hints).unwrap_or_default())
@@ -226,10 +223,10 @@ impl<'r> Hearing<'r, '_> {
             }
             return Ok(());
         }
-        if gateway.route.pins.load().is_some() {
+        if gateway.route.pins.is_some() {
             let seen = self.entry(target).await?;
             // What the server lists to nobody, it has shown nobody in another form.
-            let checked = gateway.route.pins.load().as_ref().map(|pins| match &seen {
+            let checked = gateway.route.pins.as_ref().map(|pins| match &seen {
                 Some(entry) => pins.check(kind, name, entry.fingerprint),
                 None => pins.pin(kind, name).map(drop),
             });

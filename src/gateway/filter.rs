@@ -40,10 +40,9 @@ pub async fn filter(
     match message(gateway, caller, body, exchange).await? {
         Filtered::Edited(edited) => *body = edited,
         Filtered::Withheld => *body = Bytes::new(),
-        // Clients read the text of an HTTP error, and of a 202, but look for no message in it.
-        Filtered::Unreadable
-            if reply.status == http::StatusCode::OK && exchange.rpc_id.is_some() =>
-        {
+        Filtered::Unreadable if reply.status == http::StatusCode::ACCEPTED => *body = Bytes::new(),
+        // Clients show the text of an HTTP error. In anything else they may look for a message.
+        Filtered::Unreadable if reply.status.is_success() || body.contains(&b'{') => {
             return Err(
                 Refusal::Backend(BackendError::Unreadable("it is not a JSON-RPC message")).into()
             );
@@ -67,9 +66,8 @@ pub async fn message(
     if gateway.is_bundle() {
         return Ok(Filtered::Unchanged);
     }
-    let Some(answer) = Answer::scan(bytes)
-        .ok()
-        .filter(|answer| !answer.is_ambiguous || route.pins.load().is_none())
+    let Some(answer) =
+        Answer::scan(bytes).ok().filter(|answer| !answer.is_ambiguous || route.pins.is_none())
     else {
         return Ok(if restricts && !bytes.trim_ascii().is_empty() {
             Filtered::Unreadable
@@ -125,7 +123,7 @@ fn rework(
     bytes: &[u8],
     exchange: &mut Exchange,
 ) -> Option<Bytes> {
-    let pins = answer.has_texts.then(|| gateway.route.pins.load_full()).flatten();
+    let pins = answer.has_texts.then(|| gateway.route.pins.as_ref()).flatten();
     let is_renamed =
         gateway.via.is_some() && (!answer.lists.is_empty() || bundle::may_have_names(bytes));
     if pins.is_none() && !is_renamed && gateway.apps().next().is_none() {
@@ -179,7 +177,7 @@ async fn filter_result(
         let (owner, origin) =
             (caller.actor().principal.key(), TaskOrigin { target: exchange.target.clone() });
         Box::pin(gateway.app.store.add_task(
-            &route.server.name,
+            &gateway.task_scope(caller),
             task,
             owner,
             &origin,
@@ -197,7 +195,7 @@ async fn filter_tasks(
     splices: &mut Splices,
 ) -> Result<(), StoreError> {
     let (server, owner, mut own) =
-        (&gateway.route.server.name, caller.actor().principal.key(), Vec::new());
+        (&gateway.task_scope(caller), caller.actor().principal.key(), Vec::new());
     for task in tasks {
         let origin =
             gateway.app.store.task(server, task.name.as_deref().unwrap_or_default(), owner).await?;
@@ -220,7 +218,7 @@ fn filter_list(
     if !gateway.restricts() {
         return;
     }
-    let (pins, strips_apps) = (gateway.route.pins.load(), gateway.strips_apps());
+    let (pins, strips_apps) = (gateway.route.pins.as_ref(), gateway.strips_apps());
     let is_shown = |item: &Item<'_>, name| {
         let target = Target { kind, name };
         let is_for_apps =
@@ -244,7 +242,7 @@ impl Gateway {
         self.route.policy.restricts()
             || self.via.as_ref().is_some_and(|via| via.bundle.policy.restricts())
             || self.apps().next().is_some()
-            || self.route.pins.load().is_some()
+            || self.route.pins.is_some()
     }
 
     pub(super) fn shows(&self, caller: &Caller, target: Target<'_>, hints: Hints) -> bool {

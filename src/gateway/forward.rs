@@ -46,14 +46,19 @@ pub async fn to_server(
     // actix-web and hyper use different versions of the `http` crate.
     let method = Method::from_bytes(parsed.head.method.as_str().as_bytes())
         .map_err(|_| Refusal::WrongHttpMethod)?;
-    let (body, name) = outgoing_body(gateway, &authorized, exchange);
+    let traceparent = exchange.span.as_ref().map(|span| span.traceparent());
+    let (body, name) = outgoing_body(gateway, &authorized, traceparent.as_deref(), exchange);
     let name = name.filter(|_| parsed.head.mirrors.name.is_some()).map(headers::encode);
     let mirrors = Mirrors {
         name: name.as_ref().map(|name| name.as_bytes()).or(parsed.head.mirrors.name),
         ..parsed.head.mirrors
     };
-    let request =
-        Request { method, mirrors, passed: &parsed.head.passed, body, message: &parsed.message };
+    let traced: Option<Vec<_>> = traceparent.as_ref().map(|ours| {
+        let others = parsed.head.passed.iter().copied().filter(|(name, _)| *name != "traceparent");
+        others.chain([("traceparent", ours.as_bytes())]).collect()
+    });
+    let passed = traced.as_ref().unwrap_or(&parsed.head.passed);
+    let request = Request { method, mirrors, passed, body, message: &parsed.message };
     let send = async |behalf: &Behalf<'_>| gateway.route.backend.send(behalf, &request).await;
     let timeout = gateway.route.server.timeout;
     let mut reply = tokio::select! {
@@ -75,11 +80,12 @@ pub async fn to_server(
     Ok(reply)
 }
 
-/// The client's own bytes, unless the server must see another `requestState`, id, name or
-/// capabilities. Also returns that name.
+/// The client's own bytes, unless the server must see another `requestState`, id, name, span
+/// or capabilities. Also returns that name.
 fn outgoing_body<'r>(
     gateway: &Gateway,
     request: &Authorized<'r>,
+    traceparent: Option<&str>,
     exchange: &mut Exchange,
 ) -> (Bytes, Option<&'r str>) {
     let (parsed, mut splices) = (request.parsed, Splices::default());
@@ -102,12 +108,17 @@ fn outgoing_body<'r>(
     let name = parsed.message.replace_subject(&mut splices);
     let body =
         if splices.is_empty() { parsed.body.clone() } else { splices.apply(parsed.body).into() };
+    let mut edited = Draft::Raw(body);
     if gateway.strips_apps() {
-        let mut edited = Draft::Raw(body);
         apps::hide_capability(&mut edited);
-        return (edited.bytes(), name);
     }
-    (body, name)
+    // A program has no headers to read it from.
+    let is_in_body =
+        parsed.message.traceparent.is_some() || gateway.route.server.program().is_some();
+    if let Some(ours) = traceparent.filter(|_| is_in_body && parsed.message.is_request()) {
+        edited.set(&["params", "_meta", "traceparent"], ours);
+    }
+    (edited.bytes(), name)
 }
 
 impl Gateway {

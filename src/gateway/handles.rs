@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Exchange, Gateway, Refusal, parse::Parsed};
 use crate::{
     access::Caller,
+    config::Isolate,
     keys::Purpose,
     model::{Digest, Id, Time},
 };
@@ -46,6 +47,15 @@ impl Gateway {
         let opened =
             self.app.keys.open(Purpose::McpSession, &self.session_owner(caller), sealed.as_bytes());
         Ok(Some(opened.ok_or(Refusal::UnknownSession)?))
+    }
+
+    /// Within what a task's id is unique. Each user's process may count from one.
+    pub(super) fn task_scope(&self, caller: &Caller) -> String {
+        let server = &self.route.server;
+        match server.program().is_some_and(|program| program.isolate != Isolate::Shared) {
+            true => format!("{} {}", server.name, caller.actor().principal.key()),
+            false => server.name.clone(),
+        }
     }
 
     /// Where each member's list goes on.

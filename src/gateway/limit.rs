@@ -69,7 +69,8 @@ pub async fn limit<'r>(
         pays_quota,
         now,
     };
-    exchange.receipt = limits::charge(meters(), &app.quotas, &charge).await?;
+    exchange.receipt =
+        limits::charge(meters(), &app.quotas, gateway.shared_rates.as_deref(), &charge).await?;
     let observed = std::mem::take(&mut exchange.receipt.observed);
     exchange.observe(observed.into_iter());
     let Some((limit, wait)) = exchange.receipt.refusal.take() else { return Ok(Permit(request)) };

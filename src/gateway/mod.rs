@@ -18,30 +18,34 @@ mod refusal;
 mod respond;
 mod route;
 mod stream;
+mod worker;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     rc::Rc,
     sync::Arc,
 };
 
 use actix_web::{
     HttpRequest, HttpResponse,
-    dev::{Payload, ServiceRequest, ServiceResponse, fn_service},
+    dev::{Payload, ServiceRequest, ServiceResponse},
     http::Method,
-    web,
 };
 use tokio::sync::watch;
+
+pub use worker::Worker;
 
 use audit::Exchange;
 use refusal::Refusal;
 
 use crate::{
     app::{App, Route},
-    backend::Reply,
+    backend::{InUse, Reply},
+    limits::SharedRates,
     model::Time,
     outbound::Pool,
+    telemetry::Tally,
     web::cors,
 };
 
@@ -50,6 +54,9 @@ pub struct Gateway {
     app: Arc<App>,
     route: Arc<Route>,
     pool: Pool,
+    _backend: InUse,
+    shared_rates: Option<Rc<SharedRates>>,
+    tally: Option<Tally>,
     /// Turns true at shutdown.
     stopping: watch::Receiver<bool>,
     complained_at: Cell<Time>,
@@ -59,42 +66,7 @@ pub struct Gateway {
     long_names: RefCell<HashSet<String>>,
 }
 
-/// Call this once on each worker thread.
-pub fn routes(routes: &mut web::ServiceConfig, app: &Arc<App>, stopping: &watch::Receiver<bool>) {
-    let pools: HashMap<_, _> = app
-        .routes
-        .iter()
-        .map(|route| (&route.server.name, app.outbound.pool(route.server.keep_alive)))
-        .collect();
-    let gateway_to = |route: &Arc<Route>, via, members| {
-        Rc::new(Gateway {
-            app: app.clone(),
-            route: route.clone(),
-            pool: pools[&route.server.name].clone(),
-            stopping: stopping.clone(),
-            complained_at: Cell::default(),
-            long_names: RefCell::default(),
-            via,
-            members,
-        })
-    };
-    for route in app.routes.iter().filter(|route| route.server.is_served()) {
-        let members = route.server.members().iter().filter_map(|name| app.route(name)).enumerate();
-        let via = |position| Some(bundle::Via { bundle: route.clone(), position });
-        let members =
-            members.map(|(position, member)| gateway_to(member, via(position), Vec::new()));
-        let gateway = gateway_to(route, None, members.collect());
-        for path in [route.server.path.clone(), format!("{}/", route.server.path)] {
-            let gateway = gateway.clone();
-            routes.service(
-                web::service(path)
-                    .finish(fn_service(move |request| serve(gateway.clone(), request))),
-            );
-        }
-    }
-}
-
-async fn serve(
+pub async fn serve(
     gateway: Rc<Gateway>,
     request: ServiceRequest,
 ) -> Result<ServiceResponse, actix_web::Error> {

@@ -68,7 +68,7 @@ fn report(
     if pins.is_news(format!("{noun} {name}"), seen) {
         let reason = format!("the {noun} {deviation}; see `mcpgate pin --check`");
         tracing::warn!(server = gateway.route.server.name, name, "{reason}");
-        gateway.app.trail.push(&Event {
+        let event = Event {
             kind: Kind::Pin,
             outcome: Outcome::Denied,
             method: Some("withhold".into()),
@@ -76,6 +76,8 @@ fn report(
             reason: Some(reason.into()),
             duration_us: None,
             ..exchange.event()
-        });
+        };
+        gateway.app.telemetry.metrics.iter().for_each(|metrics| metrics.count(&event));
+        gateway.app.trail.push(&event);
     }
 }

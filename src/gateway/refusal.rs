@@ -20,7 +20,6 @@ use crate::{
 
 #[derive(Debug)]
 pub enum Refusal {
-    NoSuchPath,
     RepeatedHeader(String),
     WrongHost,
     WrongOrigin(String),
@@ -64,6 +63,7 @@ pub enum Refusal {
     Ended(Ending),
     TokenRanOut,
     Stopping,
+    Reloaded,
 }
 
 impl From<StoreError> for Box<Refusal> {
@@ -146,6 +146,7 @@ impl Refusal {
         if outcome == Outcome::Failed {
             exchange.gateway.complain(exchange.id, &reason);
         }
+        exchange.refusal = self.label(outcome);
         exchange.fail(outcome, reason);
         Explained { status, body, challenge, retry_after }
     }
@@ -161,7 +162,7 @@ impl Refusal {
             | Self::Token(Rejection::Store(_) | Rejection::StoreLost) => {
                 (503, error::UNAVAILABLE, Failed)
             }
-            Self::Stopping => (503, error::UNAVAILABLE, Cancelled),
+            Self::Stopping | Self::Reloaded => (503, error::UNAVAILABLE, Cancelled),
             Self::NoToken | Self::Token(_) => (401, error::UNAUTHENTICATED, Unauthenticated),
             Self::Ended(Ending::Revoked) | Self::TokenRanOut => {
                 (401, error::UNAUTHENTICATED, Cancelled)
@@ -169,7 +170,7 @@ impl Refusal {
             Self::WrongHost | Self::WrongOrigin(_) | Self::NotAdmitted | Self::LacksScope(_) => {
                 (403, error::DENIED, Denied)
             }
-            Self::NoSuchPath | Self::UnknownSession => (404, error::INVALID_REQUEST, Invalid),
+            Self::UnknownSession => (404, error::INVALID_REQUEST, Invalid),
             Self::RepeatedHeader(_) => (400, error::INVALID_REQUEST, Invalid),
             Self::WrongHttpMethod => (405, error::INVALID_REQUEST, Invalid),
             Self::WrongMediaType => (415, error::INVALID_REQUEST, Invalid),
@@ -202,6 +203,35 @@ impl Refusal {
         }
     }
 
+    /// For metrics and traces. `None` for the ordinary end of a stream.
+    fn label(&self, outcome: Outcome) -> Option<&'static str> {
+        Some(match (self, outcome) {
+            (_, Outcome::Cancelled) => return None,
+            (Self::NoToken, _) => "no_token",
+            (_, Outcome::Unauthenticated) => "bad_token",
+            (Self::WrongHost | Self::WrongOrigin(_), _) => "host_or_origin",
+            (Self::NotAdmitted, _) => "not_admitted",
+            (Self::LacksScope(_), _) => "scope",
+            (Self::Denied { .. }, _) => "rule",
+            (Self::Unpinned(..), _) => "pin",
+            (Self::OverLimit { limit, .. }, _) => match limit.allowance {
+                Allowance::Rate { .. } => "rate",
+                Allowance::Quota(_) => "quota",
+                Allowance::Concurrent(_) => "concurrent",
+            },
+            (Self::Credential(_), Outcome::Denied) => "not_connected",
+            (Self::Backend(BackendError::Timeout(_)), _) => "server_timeout",
+            (
+                Self::Backend(_)
+                | Self::Credential(CredentialError::Refused(_) | CredentialError::Unavailable(_)),
+                _,
+            ) => "server",
+            (_, Outcome::Failed) => "store",
+            (_, Outcome::Invalid) => "invalid",
+            _ => "unknown_target",
+        })
+    }
+
     /// For the caller, who may well be a model.
     pub(super) fn message(&self, exchange: &Exchange) -> String {
         let (config, server) = (&exchange.gateway.app.config, &exchange.gateway.route.server.name);
@@ -214,7 +244,7 @@ impl Refusal {
             _ => format!("Unknown {}: {}", kind.noun(), outer(kind, name)),
         };
         match self {
-            Self::NoSuchPath => "There is no MCP server at this path".into(),
+
             Self::RepeatedHeader(name) => format!("The {} header is repeated", text::clip(name, 64)),
             Self::WrongHost => web::wrong_host(&config.site),
             Self::WrongOrigin(origin) => format!("The origin {:?} is not in `allowed_origins`", text::clip(origin, 128)),
@@ -225,6 +255,7 @@ impl Refusal {
             Self::Token(_) | Self::TokenRanOut => "The access token is not valid, or has expired".into(),
             Self::Ended(_) => "Your access was revoked or changed during the call".into(),
             Self::Stopping => "The gateway is shutting down".into(),
+            Self::Reloaded => "The gateway's configuration has changed".into(),
             Self::NotAdmitted => format!("You, or this client, may not use the server {server}"),
             Self::WrongHttpMethod => "An MCP endpoint takes POST, GET and DELETE".into(),
             Self::WrongMediaType => "The body must be application/json in UTF-8, and not compressed".into(),

@@ -1,13 +1,13 @@
 //! The HTTP response. Its headers too come from an allowlist, so a server's cookies, challenges and
 //! CORS headers stop here.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponse,
     body::{BodyStream, BoxBody},
     http::{
-        StatusCode,
+        ConnectionType, StatusCode,
         header::{self, HeaderName, HeaderValue},
     },
 };
@@ -92,6 +92,9 @@ pub async fn with_refusal(
 
 /// Adds the headers that every response has.
 pub fn finish(exchange: &mut Exchange, mut response: HttpResponse) -> HttpResponse {
+    if exchange.gateway.app.is_draining.load(Relaxed) {
+        response.head_mut().set_connection_type(ConnectionType::Close);
+    }
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     web::name_response(headers, exchange.id);

@@ -38,10 +38,6 @@ pub fn route<'r>(
     exchange: &mut Exchange,
 ) -> Result<(Token<'r>, Head<'r>), Box<Refusal>> {
     let config = &gateway.app.config;
-    // The router decodes escapes, and a proxy in front may have judged the path without.
-    if request.path().trim_end_matches('/') != gateway.route.server.path {
-        return Err(Refusal::NoSuchPath.into());
-    }
     let (mut host, mut origin, mut token) = (None, None, None);
     let (mut content_type, mut content_length, mut session) = (None, None, None);
     let (mut version, mut method, mut name) = (None, None, None);

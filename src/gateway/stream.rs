@@ -5,6 +5,7 @@ use std::{convert::Infallible, rc::Rc, time::Duration};
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, future::LocalBoxFuture, stream};
 
+use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{
@@ -14,7 +15,10 @@ use super::{
 use crate::{
     access::Caller,
     backend::{BackendError, Events},
-    mcp::sse::{Event, HEARTBEAT},
+    mcp::{
+        Draft, meta,
+        sse::{Event, HEARTBEAT},
+    },
     model::{Outcome, Time},
 };
 
@@ -50,6 +54,7 @@ pub fn relay(
     if exchange.is_listening {
         exchange.outcome = Some(Outcome::Ok);
     }
+    exchange.gateway.tally.iter().for_each(|tally| tally.add_streams(1));
     let cutoff =
         cutoff(exchange.gateway.clone(), caller.clone(), exchange.is_listening).boxed_local();
     let relay =
@@ -79,10 +84,18 @@ async fn cutoff(gateway: Rc<Gateway>, caller: Rc<Caller>, is_listening: bool) ->
             .cutoff(&caller, token_life + gateway.route.server.timeout, || Refusal::TokenRanOut)
             .await;
     }
-    let mut stopping = gateway.stopping.clone();
+    let (mut stopping, mut superseded) =
+        (gateway.stopping.clone(), gateway.route.is_superseded.subscribe());
     tokio::select! {
-        refusal = gateway.cutoff(&caller, token_life, || Refusal::TokenRanOut) => refusal,
-        _ = stopping.wait_for(|stopping| *stopping) => Refusal::Stopping,
+            refusal = gateway.cutoff(&caller, token_life, || Refusal::TokenRanOut) => refusal,
+            _ = stopping.wait_for(|stopping| *stopping) => Refusal::Stopping,
+    _ = superseded.wait_for(|superseded| *superseded) => Refusal::Reloaded,
+        }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.exchange.gateway.tally.iter().for_each(|tally| tally.add_streams(-1));
     }
 }
 
@@ -157,7 +170,7 @@ impl Relay {
     }
 
     /// A call that was cut gets an error, so that its client does not wait for ever. A listener
-    /// gets none: a plain end makes it reconnect.
+    /// gets none, as a plain end makes it reconnect; but a subscription is told of a shutdown.
     fn last_words(&mut self, refusal: Refusal) -> Option<Bytes> {
         self.is_over = true;
         let exchange = &mut self.exchange;
@@ -166,7 +179,13 @@ impl Relay {
         if !is_awaited && !exchange.is_listening {
             return None;
         }
+        let id = exchange.rpc_id.clone().filter(|_| matches!(refusal, Refusal::Stopping));
         let body = refusal.explain(exchange).body;
+        if let Some(id) = id.map(|id| Draft::Raw(id.into())) {
+            let mut end = Draft::result(id.clone(), json!({ "resultType": "complete" }));
+            end.set(&["result", "_meta", meta::SUBSCRIPTION], id);
+            return Some(Event::of(&end).0);
+        }
         is_awaited.then(|| Event::message(&body).0)
     }
 }

@@ -49,24 +49,29 @@ enum Source {
     Device(Id),
 }
 
+#[derive(Clone)]
 pub struct Identity {
     store: Store,
     keys: Arc<Keys>,
-    pub passwords: Passwords,
-    failures_by_name_and_source: Rate,
-    failures_by_source: Rate,
-    wrong_codes: Rate,
+    pub passwords: Arc<Passwords>,
+    failures_by_name_and_source: Arc<Rate>,
+    failures_by_source: Arc<Rate>,
+    wrong_codes: Arc<Rate>,
 }
 
 impl Identity {
-    pub fn new(store: Store, keys: Arc<Keys>) -> Self {
+    /// The failures that `previous` has seen still count.
+    pub fn new(store: Store, keys: Arc<Keys>, previous: Option<&Self>) -> Self {
+        if let Some(previous) = previous {
+            return Self { store, keys, ..previous.clone() };
+        }
         Self {
             store,
             keys,
-            passwords: Passwords::default(),
-            wrong_codes: Rate::guard(Budget::new(12, Period::Hour), 8),
-            failures_by_name_and_source: Rate::guard(Budget::new(1, Period::Minute), 8),
-            failures_by_source: Rate::guard(Budget::new(20, Period::Minute), 60),
+            passwords: Arc::default(),
+            wrong_codes: Rate::guard(Budget::new(12, Period::Hour), 8).into(),
+            failures_by_name_and_source: Rate::guard(Budget::new(1, Period::Minute), 8).into(),
+            failures_by_source: Rate::guard(Budget::new(20, Period::Minute), 60).into(),
         }
     }
 

@@ -3,14 +3,11 @@
 //! Each purpose has its own key, derived from the secret key, so that no sealed value works in
 //! another role. Keys never enter the database.
 
+pub mod file;
 pub mod jwt;
 mod signing;
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-};
+use std::path::Path;
 
 use anyhow::Context;
 use aws_lc_rs::{
@@ -69,6 +66,8 @@ purposes! {
     Decision = "decision",
     /// Where a bundle's list goes on.
     Cursor = "cursor",
+    /// What the gateway keeps for itself.
+    Own = "own secret",
 }
 
 struct Key {
@@ -117,16 +116,11 @@ impl Keys {
         Self { first: Key::derive(first), older: older.iter().map(Key::derive).collect() }
     }
 
-    /// Reads the key in `file`, which is created first if `may_create` and it is missing.
+    /// Reads the keys in `file`, which is created first if `may_create` and it is missing.
     pub fn from_file(file: &Path, may_create: bool) -> anyhow::Result<Self> {
-        if may_create && !file.exists() {
-            create_key_file(file).with_context(|| format!("cannot write {}", file.display()))?;
-        }
-        let text = fs::read_to_string(file).with_context(|| {
-            format!("cannot read {}, the key that belongs to this database", file.display())
-        })?;
-        anyhow::ensure!(text.trim().len() >= MIN_KEY_LENGTH, "{} holds no key", file.display());
-        Ok(Self::new(&text.trim().to_owned().into(), &[]))
+        let secrets = file::read(file, may_create)?;
+        let (first, older) = secrets.split_first().context("there is no key")?;
+        Ok(Self::new(first, older))
     }
 
     /// What the database remembers of each key, the sealing one first.
@@ -155,6 +149,19 @@ impl Keys {
         bytes.drain(..KEY_ID_LENGTH + NONCE_LEN);
         bytes.truncate(length);
         Some(bytes)
+    }
+
+    /// The same value under the first key. It keeps its nonce, by which the store knows it.
+    pub fn reseal(&self, purpose: Purpose, owner: &[u8], sealed: &str) -> Option<String> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?;
+        let nonce = *bytes.get(KEY_ID_LENGTH..)?.first_chunk()?;
+        Some(self.seal_with(nonce, purpose, owner, &self.open(purpose, owner, sealed.as_bytes())?))
+    }
+
+    /// The fingerprint of the key that sealed this, if it is one of ours.
+    pub fn sealer_of(&self, sealed: &str) -> Option<&Digest> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?;
+        self.all().find(|key| bytes.starts_with(&key.id)).map(|key| &key.fingerprint)
     }
 
     /// Seals a value that stops opening at `expires_at`.
@@ -201,18 +208,6 @@ impl Keys {
 
     fn all(&self) -> impl Iterator<Item = &Key> {
         std::iter::once(&self.first).chain(&self.older)
-    }
-}
-
-/// Writes the key aside and moves it into place, so that two first starts agree on one whole key.
-fn create_key_file(file: &Path) -> io::Result<()> {
-    // A temporary file is readable by its owner alone.
-    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(Path::new(".")))?;
-    writeln!(draft, "{}", Secret::generate("").expose())?;
-    draft.as_file().sync_all()?;
-    match draft.persist_noclobber(file) {
-        Err(failure) if !file.exists() => Err(failure.error),
-        _ => Ok(()),
     }
 }
 

@@ -2,94 +2,34 @@
 //! dynamic registration, not a tool's name unless the server lists it.
 
 mod concurrent;
+mod meter;
 mod quota;
 mod rate;
+mod shared;
 
 use std::{
-    collections::HashMap,
-    fmt::Write,
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
     time::Duration,
 };
 
 pub use concurrent::{Slot, Slots};
+use meter::Counter;
+pub use meter::{Meter, Meters};
 pub use quota::Quotas;
 use quota::{Kept, Spent, period_end};
 pub use rate::Rate;
+use shared::Draw;
+pub use shared::{Redis, SharedRates};
 
 use crate::{
-    config::{Allowance, Budget, Limit, Per},
-    model::{Actor, ClientKind, TargetKind, Time, text},
+    config::Limit,
+    model::{Actor, Digest, Time, text},
     store::StoreError,
 };
 
-const MAX_KEYS_PER_RATE: usize = 1_000_000;
 /// How many limits the `RateLimit` headers report at most.
 const MAX_REPORTED: usize = 8;
-
-/// Makes one meter for each limit, however many servers share it.
-#[derive(Default)]
-pub struct Meters {
-    made: Vec<Arc<Meter>>,
-    by_address: HashMap<usize, usize>,
-    identities: HashMap<String, usize>,
-}
-
-impl Meters {
-    pub fn meter(&mut self, limit: &Arc<Limit>) -> Arc<Meter> {
-        let position = *self.by_address.entry(Arc::as_ptr(limit).addr()).or_insert(self.made.len());
-        if position == self.made.len() {
-            let identity = identity(limit);
-            let twins = self.identities.entry(identity.clone()).or_default();
-            *twins += 1;
-            self.made.push(Arc::new(Meter::new(limit.clone(), format!("{identity}#{twins}"))));
-        }
-        self.made[position].clone()
-    }
-
-    pub fn sweep(&self) {
-        for meter in &self.made {
-            if let Counter::Rate(rate) = &meter.counter {
-                rate.sweep();
-            }
-        }
-    }
-}
-
-/// Under which name the store counts a quota. It outlasts a change of the amount, the mode or the
-/// line, and for a named limit of the selector too. This is a stored format.
-fn identity(limit: &Limit) -> String {
-    let (clause, selector) = (&limit.clause, &limit.clause.selector);
-    let period = match limit.allowance {
-        Allowance::Quota(budget) => budget.period.noun(),
-        _ => "",
-    };
-    let what = match clause.is_named {
-        true => serde_json::json!(clause.name),
-        false => serde_json::json!([
-            TargetKind::ALL.map(|kind| selector.names.of(kind).written()),
-            selector.names.except().written(),
-            selector.methods.written(),
-            [selector.who.to_string(), selector.unless.to_string()],
-        ]),
-    };
-    let per: Vec<_> = limit.per.iter().map(Per::noun).collect();
-    serde_json::json!([clause.server, what, period, per]).to_string()
-}
-
-pub struct Meter {
-    pub limit: Arc<Limit>,
-    counter: Counter,
-    /// Its item in `RateLimit-Policy`.
-    policy: String,
-}
-
-enum Counter {
-    Rate(Rate),
-    Quota { budget: Budget, identity: String },
-    Concurrent { slots: Slots, count: u32 },
-}
 
 /// What the keys of a call's budgets are made from.
 pub struct Charge<'a> {
@@ -143,35 +83,68 @@ impl Receipt {
     }
 }
 
+/// What one meter says of a call.
+struct Reading<'a> {
+    meter: &'a Meter,
+    /// What is left, if the call fits.
+    left: Option<i64>,
+    /// When there will be more.
+    reset: Option<Duration>,
+}
+
+impl<'a> Reading<'a> {
+    fn of_rate(meter: &'a Meter, rate: &Rate, taken: Result<u32, Duration>) -> Self {
+        Self { meter, left: taken.ok().map(i64::from), reset: taken.err().or(Some(rate.interval)) }
+    }
+
+    fn refuses(&self) -> bool {
+        self.left.is_none() && self.meter.limit.clause.is_enforced()
+    }
+}
+
 /// Charges `meters` in order, until one refuses. A refused call holds no slot and spends no quota.
 pub async fn charge(
     meters: impl Iterator<Item = &Arc<Meter>>,
     quotas: &Quotas,
+    shared: Option<&SharedRates>,
     charge: &Charge<'_>,
 ) -> Result<Receipt, StoreError> {
-    let mut receipt = Receipt { readings: String::with_capacity(48), ..Receipt::default() };
-    let mut spent: Vec<Spent> = Vec::new();
+    let shared = shared.filter(|shared| shared.is_up());
+    let (mut readings, mut spent, mut slots) = (Vec::with_capacity(4), Vec::new(), Vec::new());
     let mut key = String::with_capacity(96);
     for meter in meters {
+        key.clear();
+        if meter.is_quota() {
+            key.push_str(&meter.identity);
+        }
         meter.write_key(&mut key, charge);
-        // What is left if the call fits, and when there will be more.
-        let (left, reset) = match &meter.counter {
-            Counter::Rate(rate) => match rate.take(&key) {
-                Ok(left) => (Some(left.into()), Some(rate.interval)),
-                Err(wait) => (None, Some(wait)),
-            },
-            Counter::Quota { .. } if !charge.pays_quota => continue,
-            Counter::Quota { budget, .. } => {
+        let reading = match &meter.counter {
+            // Slots and quota can be given back, so they go first and all rates after them at once.
+            Counter::Rate(rate) if shared.is_some() => Reading::of_rate(meter, rate, Ok(0)),
+            Counter::Rate(rate) => Reading::of_rate(meter, rate, rate.take(&key)),
+            Counter::Quota(_) if !charge.pays_quota => continue,
+            Counter::Quota(budget) => {
                 let (taken, left) = quotas.take(&key, *budget, charge.now).await?.unzip();
                 spent.extend(taken);
-                (left, Some(period_end(budget.period, charge.now).since(charge.now)))
+                let reset = period_end(budget.period, charge.now).since(charge.now);
+                Reading { meter, left, reset: Some(reset) }
             }
-            Counter::Concurrent { slots, count } => {
-                let (slot, left) = slots.take(&key, *count).unzip();
-                receipt.slots.extend(slot);
-                (left.map(i64::from), None)
+            Counter::Concurrent { slots: table, count } => {
+                let (slot, left) = table.take(&key, *count).unzip();
+                slots.extend(slot);
+                Reading { meter, left: left.map(i64::from), reset: None }
             }
         };
+        if readings.push_mut(reading).refuses() {
+            break;
+        }
+    }
+    if let Some(shared) = shared {
+        Box::pin(draw_rates(shared, &mut readings, charge)).await;
+    }
+
+    let mut receipt = Receipt { readings: String::with_capacity(48), ..Receipt::default() };
+    for Reading { meter, left, reset } in readings {
         match (left, meter.limit.clause.is_enforced()) {
             (Some(left), true) if receipt.reported < MAX_REPORTED => {
                 receipt.report(meter, left, reset)
@@ -188,75 +161,33 @@ pub async fn charge(
             }
         }
     }
-    receipt.kept = spent.into_iter().map(Spent::keep).collect();
+    (receipt.slots, receipt.kept) = (slots, spent.into_iter().map(Spent::keep).collect());
     Ok(receipt)
 }
 
-impl Meter {
-    fn new(limit: Arc<Limit>, identity: String) -> Self {
-        let window =
-            |budget: Budget| format!("q={};w={}", budget.count, budget.period.duration().as_secs());
-        let (counter, parameters) = match limit.allowance {
-            Allowance::Rate { budget, burst } => {
-                (Counter::Rate(Rate::new(budget, burst, MAX_KEYS_PER_RATE)), window(budget))
-            }
-            Allowance::Quota(budget) => (Counter::Quota { budget, identity }, window(budget)),
-            Allowance::Concurrent(count) => (
-                Counter::Concurrent { slots: Slots::default(), count: count.get() },
-                format!(r#"q={count};qu="concurrent-requests""#),
-            ),
-        };
-        Self { policy: format!(r#""{}";{parameters}"#, limit.clause.name), counter, limit }
-    }
-
-    pub fn is_quota(&self) -> bool {
-        matches!(self.counter, Counter::Quota { .. })
-    }
-
-    pub fn is_per_tool(&self) -> bool {
-        self.limit.per.contains(&Per::Tool)
-    }
-
-    fn write_key(&self, key: &mut String, charge: &Charge<'_>) {
-        let Actor { principal, client_id, client_kind } = charge.actor;
-        key.clear();
-        if let Counter::Quota { identity, .. } = &self.counter {
-            key.push_str(identity);
+/// Fills in the readings of the rates from Redis or, if that fails, from this replica's own count.
+async fn draw_rates(shared: &SharedRates, readings: &mut [Reading<'_>], charge: &Charge<'_>) {
+    let (mut draws, mut places) = (Vec::new(), Vec::new());
+    for reading in readings {
+        let meter = reading.meter;
+        if let Counter::Rate(rate) = &meter.counter {
+            let mut key = meter.identity.clone();
+            meter.write_key(&mut key, charge);
+            let is_enforced = meter.limit.clause.is_enforced();
+            draws.push(Draw { rate, key: Digest::of(&key), is_enforced });
+            places.push((reading, &**rate, key));
         }
-        for per in &self.limit.per {
-            key.push('\n');
-            match per {
-                Per::User => key.push_str(principal.key()),
-                Per::Ip => _ = write!(key, "{}", network_of(charge.address)),
-                Per::Claim(name) => {
-                    _ = principal
-                        .user()
-                        .and_then(|user| user.claims.get(name))
-                        .map(|value| write!(key, "{value}"))
-                }
-                // Anyone can register again, and one host can publish any number of documents.
-                Per::Client
-                    if matches!(client_kind, ClientKind::Registered | ClientKind::Personal) =>
-                {
-                    key.extend([" ", principal.key()])
-                }
-                Per::Client => {
-                    key.push_str(client_kind.document_host(client_id).unwrap_or(client_id))
-                }
-                // A bundle's limit, for which two members' tools of one name are two tools.
-                Per::Tool
-                    if self
-                        .limit
-                        .clause
-                        .server
-                        .as_ref()
-                        .is_some_and(|own| own != charge.server) =>
-                {
-                    key.extend([charge.server, " ", charge.tool.unwrap_or_default()])
-                }
-                Per::Tool => key.push_str(charge.tool.unwrap_or_default()),
-                Per::Server => key.push_str(charge.server),
-            }
+    }
+    if draws.is_empty() {
+        return;
+    }
+    let mut answers = shared.take(&draws).await.unwrap_or_default().into_iter();
+    for (reading, rate, key) in places {
+        let taken =
+            answers.next().unwrap_or_else(|| rate.take(&key[reading.meter.identity.len()..]));
+        *reading = Reading::of_rate(reading.meter, rate, taken);
+        if reading.refuses() {
+            break;
         }
     }
 }

@@ -34,6 +34,7 @@ pub struct Rate<C: Clock = MonotonicClock> {
     hasher: RandomState,
     start: C::Instant,
     pub interval: Duration,
+    pub burst: NonZeroU32,
 }
 
 impl Rate {
@@ -54,7 +55,14 @@ impl<C: Clock> Rate<C> {
         let quota = Quota::with_period(interval).expect("rounding up gives at least 1 ns");
         let table = Table { shards: Arc::default(), keys_per_shard: max_keys.div_ceil(SHARDS) };
         let limiter = RateLimiter::new(quota.allow_burst(burst), table.clone(), clock);
-        Self { start: limiter.clock().now(), limiter, table, hasher: RandomState::new(), interval }
+        Self {
+            start: limiter.clock().now(),
+            limiter,
+            table,
+            hasher: RandomState::new(),
+            interval,
+            burst,
+        }
     }
 
     /// Spends one of `key`'s calls. Says how many are left, or how long to wait for the next.
@@ -76,9 +84,28 @@ impl<C: Clock> Rate<C> {
         }
     }
 
+    /// Takes over what each key owes to `old`, counted in calls.
+    pub fn inherit(mut self, old: &Self) -> Self {
+        let (then, now) = (old.elapsed(), self.elapsed());
+        let scale = self.interval.div_duration_f64(old.interval);
+        let carry =
+            |due: &u64| now.saturating_add((due.saturating_sub(then) as f64 * scale) as u64);
+        for (new, old) in self.table.shards.iter().zip(old.table.shards.iter()) {
+            let (mut new, old) = (new.lock(), old.lock());
+            new.due = old.due.iter().map(|(hash, due)| (*hash, carry(due))).collect();
+            new.spare = old.spare.iter().map(carry).collect();
+        }
+        self.hasher = old.hasher.clone();
+        self
+    }
+
+    fn elapsed(&self) -> u64 {
+        self.limiter.clock().now().duration_since(self.start).as_u64()
+    }
+
     /// Forgets the keys whose budget is full again.
     pub fn sweep(&self) {
-        let now = self.limiter.clock().now().duration_since(self.start).as_u64();
+        let now = self.elapsed();
         for shard in self.table.shards.iter() {
             let mut shard = shard.lock();
             shard.purge(now);

@@ -172,3 +172,14 @@ pub fn without_tasks(capabilities: &mut Value) {
         }
     }
 }
+
+/// The capabilities of a client that can do everything, in the words of both eras.
+pub fn ablest_client() -> Value {
+    json!({
+        "elicitation": { "form": {}, "url": {} },
+        "sampling": { "context": {}, "tools": {} },
+        "roots": { "listChanged": true },
+        "tasks": { "list": {}, "cancel": {}, "requests": { "sampling": { "createMessage": {} }, "elicitation": { "create": {} } } },
+        "extensions": { super::apps::EXTENSION: super::apps::capability(), TASKS_EXTENSION: {} },
+    })
+}

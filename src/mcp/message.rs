@@ -100,6 +100,7 @@ pub struct Message<'a> {
     pub version: Option<Cow<'a, str>>,
     /// The client's capabilities in `_meta`, as JSON.
     pub capabilities: Option<&'a str>,
+    pub traceparent: Option<Cow<'a, str>>,
     /// `params.arguments`, as JSON.
     pub arguments: Option<&'a str>,
     pub request_state: Option<Span<'a>>,
@@ -275,6 +276,7 @@ impl<'a> Message<'a> {
             &[meta::VERSION, meta::CAPABILITIES, "progressToken"],
             |key, cursor| {
                 match key {
+                    "traceparent" => self.traceparent = cursor.text_or_skip()?,
                     meta::VERSION => self.version = Some(cursor.text()?),
                     meta::CAPABILITIES => self.capabilities = Some(&self.body[cursor.skip()?]),
                     _ => _ = cursor.skip()?,

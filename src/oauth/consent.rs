@@ -14,7 +14,7 @@ use crate::{
     config::Server,
     keys::Purpose,
     model::{
-        BASE_SCOPE, Client, ClientKind, Digest, Event, Id, Kind, Outcome, Scopes, User,
+        BASE_SCOPE, Client, ClientKind, Digest, Event, Id, Kind, Outcome, Principal, Scopes, User,
         redirect::{self, Destination},
     },
     pages::{self, Browser, Errand, Problem, SignedIn},
@@ -39,8 +39,10 @@ struct ConsentPage<'a> {
     redirect_host: String,
     /// Whether the redirect leads to a program on the person's own device.
     is_local: bool,
-    /// Whether they will be asked to connect an account or a key of their own.
-    must_connect: bool,
+    /// Of a bundle: the titles of those that the person may use.
+    members: Vec<&'a str>,
+    /// The titles of the servers at which they will be asked to connect an account or a key.
+    unconnected: Vec<&'a str>,
     base_description: &'a str,
     /// The scopes beyond the base one: those asked for, and those that the person may add.
     asked: Vec<ScopeLine<'a>>,
@@ -81,6 +83,9 @@ pub async fn show(
     };
     let route = app.route(&server.name).ok_or_else(Problem::expired)?;
     let offered = route.policy.scopes().iter();
+    let person = Principal::person(signed_in.user.clone());
+    let members = app.config.members_of(server).filter(|member| member.admits(&person));
+    let unconnected = app.unconnected(route, &signed_in.user).await?;
     let page = ConsentPage {
         form: browser.form_token(),
         request: app.keys.seal_value(
@@ -90,7 +95,11 @@ pub async fn show(
             request,
         ),
         errand: errand.seal(visit),
-        must_connect: !app.unconnected(route, &signed_in.user).await?.is_empty(),
+        members: members.map(|member| member.title.as_str()).collect(),
+        unconnected: unconnected
+            .iter()
+            .filter_map(|name| Some(&*app.config.server(name)?.title))
+            .collect(),
         publisher: client.kind.document_host(&client.id),
         username: signed_in.user.shown_name(),
         server_url: app.config.site.url(&server.path),

@@ -18,7 +18,7 @@ use crate::{
     web::{Guards, Params, cors},
 };
 
-pub fn routes(routes: &mut web::ServiceConfig, config: &Config) {
+pub fn routes(routes: &mut web::ServiceConfig) {
     let open = |path: &str, add: fn(actix_web::Resource) -> actix_web::Resource| {
         add(web::resource(path)).wrap(from_fn(cors::open))
     };
@@ -39,10 +39,8 @@ pub fn routes(routes: &mut web::ServiceConfig, config: &Config) {
         .service(open("/introspect", |r| r.post(token_status::introspect)))
         .service(open("/register/{client_id}", |r| {
             r.get(register::read).put(register::update).delete(register::delete)
-        }));
-    if config.registration.enabled {
-        routes.service(open("/register", |r| r.post(register::create)));
-    }
+        }))
+        .service(open("/register", |r| r.post(register::create)));
 }
 
 /// The one server that the `resource` parameters name (RFC 8707 §2), if there are any.

@@ -24,6 +24,9 @@ const MAX_UNUSED: i64 = 10_000;
 const MAX_STORED_SIZE: usize = 16 << 10;
 
 pub async fn create(visit: Visit, guards: Data<Guards>, body: SmallBody) -> HttpResponse {
+    if !visit.app.config.registration.enabled {
+        return HttpResponse::NotFound().body("This gateway takes no new registrations.\n");
+    }
     let mut event = visit.event(Kind::Client, "register");
     let result = async {
         let app = &visit.app;

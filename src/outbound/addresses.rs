@@ -2,12 +2,10 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    pin::Pin,
     sync::{Arc, LazyLock},
-    task::{Context, Poll},
 };
 
-use hyper_util::client::legacy::connect::dns::Name;
+use http::Uri;
 use ipnet::IpNet;
 
 const SPECIAL: &[&str] = &[
@@ -39,8 +37,6 @@ const SPECIAL: &[&str] = &[
 #[error("{0} is not a public address, nor in `outbound.cimd_networks`")]
 pub struct Forbidden(IpAddr);
 
-/// A resolver that checks every address of a name. The connection goes to the addresses that were
-/// checked, so a second DNS answer cannot swap them.
 #[derive(Clone)]
 pub struct Guard {
     also_allowed: Arc<[IpNet]>,
@@ -51,7 +47,18 @@ impl Guard {
         Self { also_allowed: also_allowed.into() }
     }
 
-    pub fn check(&self, address: IpAddr) -> Result<(), Forbidden> {
+    /// The origin of `url` with each of its host's addresses, if all of them are allowed.
+    pub async fn resolve(&self, url: &Uri) -> std::io::Result<Vec<Uri>> {
+        let (scheme, host) = (url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default());
+        let port = url.port_u16().unwrap_or(if scheme == "http" { 80 } else { 443 });
+        let checked = |address: SocketAddr| {
+            self.check(address.ip()).map_err(std::io::Error::other)?;
+            format!("{scheme}://{address}").parse().map_err(std::io::Error::other)
+        };
+        tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?.map(checked).collect()
+    }
+
+    fn check(&self, address: IpAddr) -> Result<(), Forbidden> {
         static NETWORKS: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
             SPECIAL.iter().map(|network| network.parse().expect("the table is valid")).collect()
         });
@@ -60,25 +67,6 @@ impl Guard {
             return Err(Forbidden(address));
         }
         Ok(())
-    }
-}
-
-impl tower_service::Service<Name> for Guard {
-    type Response = std::vec::IntoIter<SocketAddr>;
-    type Error = Box<dyn std::error::Error + Send + Sync>;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Self::Error>> + Send>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, name: Name) -> Self::Future {
-        let guard = self.clone();
-        Box::pin(async move {
-            let addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            addresses.iter().try_for_each(|address| guard.check(address.ip()))?;
-            Ok(addresses.into_iter())
-        })
     }
 }
 

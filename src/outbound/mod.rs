@@ -2,9 +2,11 @@
 //! that strangers chose go through the address guard.
 
 mod addresses;
+pub mod certificates;
+mod dial;
 pub mod tokens;
 
-use std::{error::Error, path::Path, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -12,28 +14,47 @@ use http::{HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{
-        Client,
-        connect::{HttpConnector, dns::GaiResolver},
-    },
+    client::legacy::Client,
     rt::{TokioExecutor, TokioTimer},
 };
-use ipnet::IpNet;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::{ClientConfig, RootCertStore, sign::SingleCertAndKey};
 
+use crate::config::{Config, Server};
 use addresses::Guard;
+use dial::Dial;
 
 pub const USER_AGENT: HeaderValue =
     HeaderValue::from_static(concat!("mcpgate/", env!("CARGO_PKG_VERSION")));
 const MAX_OAUTH_ANSWER: usize = 1 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
 const FETCH_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Keeps connections open. They belong to the thread that made them, so each worker has its own.
-pub type Pool = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+pub type Pool = Client<HttpsConnector<Dial>, Full<Bytes>>;
+
+/// Makes the pools for one server.
+#[derive(Clone)]
+pub struct Connector {
+    https: HttpsConnector<Dial>,
+    keep_alive: Duration,
+}
+
+impl Connector {
+    fn new(tls: ClientConfig, dial: Dial, keep_alive: Duration) -> Self {
+        let https = HttpsConnectorBuilder::new().with_tls_config(tls);
+        Self { https: https.https_or_http().enable_http1().wrap_connector(dial), keep_alive }
+    }
+
+    #[expect(clippy::disallowed_methods)]
+    pub fn pool(&self) -> Pool {
+        let mut builder = Client::builder(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(self.keep_alive);
+        if self.keep_alive.is_zero() {
+            builder.pool_max_idle_per_host(0);
+        }
+        builder.build(self.https.clone())
+    }
+}
 
 /// Who chose a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -54,36 +75,41 @@ pub enum FetchError {
 
 pub struct Outbound {
     tls: ClientConfig,
-    guard: Guard,
+    dial: Dial,
     open: Pool,
-    guarded: Client<HttpsConnector<HttpConnector<Guard>>, Full<Bytes>>,
+    guarded: Pool,
 }
 
 impl Outbound {
     /// Trusts the system's certificate authorities and those in `ca_file`.
-    pub fn new(ca_file: Option<&Path>, cimd_networks: &[IpNet]) -> anyhow::Result<Self> {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        for certificate in ca_file.map(read_certificates).transpose()?.unwrap_or_default() {
+        let own = config.ca_file().map(|file| certificates::read_chain(&file));
+        for certificate in own.transpose()?.unwrap_or_default() {
             roots.add(certificate).context("`outbound.ca_file` holds an unusable certificate")?;
         }
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = ClientConfig::builder_with_provider(provider)
+        let tls = ClientConfig::builder_with_provider(certificates::provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        let guard = Guard::new(cimd_networks);
-        Ok(Self {
-            open: builder(Duration::ZERO).build(connector(&tls, GaiResolver::new())),
-            guarded: builder(Duration::ZERO).build(connector(&tls, guard.clone())),
-            guard,
-            tls,
-        })
+        let networks: Vec<_> =
+            config.outbound.cimd_networks.iter().map(|network| network.0.0).collect();
+        let dial = Dial::new(config)?;
+        let pool = |dial| Connector::new(tls.clone(), dial, Duration::ZERO).pool();
+        let (open, guarded) = (pool(dial.clone()), pool(dial.guarded(Guard::new(&networks))));
+        Ok(Self { tls, dial, open, guarded })
     }
 
-    /// A pool that closes a connection after it was `idle` for that long.
-    pub fn pool(&self, idle: Duration) -> Pool {
-        builder(idle).build(connector(&self.tls, GaiResolver::new()))
+    pub fn connector(&self, config: &Config, server: &Server) -> anyhow::Result<Connector> {
+        let mut tls = self.tls.clone();
+        if let Some(pair) = server.remote().and_then(|remote| remote.identity.as_ref()) {
+            let identity = certificates::read_pair(config, pair)?;
+            tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+            // A resumed session would carry this certificate over to another server on its host.
+            tls.resumption = Default::default();
+        }
+        Ok(Connector::new(tls, self.dial.clone(), server.keep_alive))
     }
 
     /// One whole exchange, bounded in time and to `max_size` bytes of answer.
@@ -94,17 +120,8 @@ impl Outbound {
         max_size: usize,
     ) -> Result<Response<Bytes>, FetchError> {
         request.headers_mut().insert(header::USER_AGENT, USER_AGENT);
-        let sending = match trust {
-            Trust::Operator => self.open.request(request.map(Full::new)),
-            Trust::Stranger => {
-                // An address in the URL never reaches the resolver.
-                let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-                if let Ok(address) = host.parse() {
-                    self.guard.check(address).map_err(|error| FetchError::from_cause(&error))?;
-                }
-                self.guarded.request(request.map(Full::new))
-            }
-        };
+        let pool = if trust == Trust::Operator { &self.open } else { &self.guarded };
+        let sending = pool.request(request.map(Full::new));
         let exchange = async {
             let (head, body) = sending.await.map_err(|e| FetchError::from_cause(&e))?.into_parts();
             match Limited::new(body, max_size).collect().await {
@@ -147,33 +164,4 @@ impl FetchError {
 /// The innermost cause, which is the one that says what happened: "Connection refused".
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
-}
-
-pub fn read_certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let certificates: Vec<_> = CertificateDer::pem_file_iter(file)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read certificates from {}", file.display()))?;
-    anyhow::ensure!(!certificates.is_empty(), "{} holds no PEM certificate", file.display());
-    Ok(certificates)
-}
-
-#[expect(clippy::disallowed_methods)]
-fn builder(idle: Duration) -> hyper_util::client::legacy::Builder {
-    let mut builder = Client::builder(TokioExecutor::new());
-    builder.pool_timer(TokioTimer::new()).pool_idle_timeout(idle);
-    if idle.is_zero() {
-        builder.pool_max_idle_per_host(0);
-    }
-    builder
-}
-
-fn connector<R>(tls: &ClientConfig, resolver: R) -> HttpsConnector<HttpConnector<R>> {
-    let mut tcp = HttpConnector::new_with_resolver(resolver);
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    // Finds a peer that vanished under a quiet stream.
-    tcp.set_keepalive(Some(Duration::from_secs(60)));
-    let https = HttpsConnectorBuilder::new().with_tls_config(tls.clone());
-    https.https_or_http().enable_http1().wrap_connector(tcp)
 }

@@ -139,7 +139,13 @@ impl Definitions {
 }
 
 pub fn name_of(definition: &Value) -> &str {
-    ["uri", "name"].iter().find_map(|key| definition[key].as_str()).unwrap_or_default()
+    // A tool may have a stray `uri`, but a resource has no schema.
+    let keys: &[_] = if definition["inputSchema"].is_null() {
+        &["uri", "uriTemplate", "name"]
+    } else {
+        &["name"]
+    };
+    keys.iter().find_map(|key| definition[key].as_str()).unwrap_or_default()
 }
 
 /// With escapes for what a model reads but a reviewer would not see.

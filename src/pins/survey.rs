@@ -10,6 +10,7 @@ use crate::{
     mcp::{
         Era, Method,
         apps::{self, ToolUi},
+        era,
     },
 };
 
@@ -19,12 +20,7 @@ pub async fn survey(
     backend: &Arc<Backend>,
     behalf: &Behalf<'_>,
 ) -> Result<Definitions, BackendError> {
-    let ablest = json!({
-        "elicitation": { "form": {}, "url": {} },
-        "sampling": {},
-        "roots": {},
-        "extensions": { apps::EXTENSION: apps::capability() },
-    });
+    let ablest = era::ablest_client();
     let (mut found, mut spoken) = (Definitions::default(), None);
     for era in [Era::Handshake, Era::Stateless] {
         for capabilities in [&ablest, &json!({})] {
@@ -76,6 +72,16 @@ async fn add(found: &mut Definitions, inquiry: &Inquiry<'_>) -> Result<(), Backe
             }
         }
     }
+    // Many servers that have resources have no such list.
+    let patterns = match greeting.capabilities["resources"].is_object() {
+        true => list("", Method::ListTemplates).await?,
+        false => Vec::new(),
+    };
+    found.resources.extend(
+        patterns
+            .into_iter()
+            .filter_map(|mut pattern| apps::is_app(&mut pattern).then(|| pattern.value(&[]))),
+    );
     for uri in uris {
         if let Value::Array(contents) = inquiry
             .ask(Method::ReadResource, json!({ "uri": uri }))

@@ -33,13 +33,21 @@ impl<'a> Verb<'a> {
     }
 
     pub fn name(self) -> &'a str {
-        match self {
+        match self.to_name() {
+            Ok(fixed) => fixed,
+            Err(unknown) => unknown,
+        }
+    }
+
+    /// The error is a name that a caller chose.
+    pub fn to_name(self) -> Result<&'static str, &'a str> {
+        Ok(match self {
             Self::Known(method) => method.name(),
-            Self::Unknown(method) => method,
+            Self::Unknown(method) => return Err(method),
             Self::Response => "(response)",
             Self::OpenStream => "(open stream)",
             Self::EndSession => "(end session)",
-        }
+        })
     }
 
     /// What a selector's `methods` are matched against.

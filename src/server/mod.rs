@@ -1,111 +1,155 @@
-//! The running gateway: its listener, its routes, its background work and its shutdown.
+//! The running gateway: its listeners, its background work, its reloads and its shutdown.
 
+mod acme;
+mod chores;
 pub mod logging;
+mod reload;
+mod routes;
+mod scrape;
+mod shutdown;
 mod tls;
 
-use std::{net::TcpListener, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
 
-use actix_web::{HttpResponse, HttpServer, http::StatusCode, middleware::from_fn, web};
+use actix_web::{HttpServer, web::Data};
 use anyhow::Context;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::{oneshot, watch};
 
-pub use tls::server_config as tls_config;
+pub use tls::own_certificate;
 
-use crate::{
-    app::{self, App},
-    audit::Writer,
-    config::Config,
-    console, gateway,
-    model::Time,
-    oauth,
-    pages::{self, Problem},
-    scim, signin,
-    web::{Guards, admit},
+use self::{
+    reload::{Loader, Reloader},
+    shutdown::Signals,
+    tls::Certificates,
 };
+use crate::{app::App, audit::Writer, config::Config, model::Time, store, web::Guards};
 
 /// Longer than the 60 seconds of common load balancers, so that they are the ones to close.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const DRAIN_SECONDS: u64 = 25;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-const BACKEND_SWEEP_INTERVAL: Duration = Duration::from_millis(500);
-const QUOTA_IDLE: Duration = Duration::from_mins(5);
+/// For each step of a shutdown that waits for nothing but ourselves or a collector.
+const BRIEFLY: Duration = Duration::from_secs(2);
+/// In `data_dir`, and locked for as long as a gateway reads its keys from there.
+const SERVING: &str = "serving";
 
-/// A gateway that has its port and its store, and does not serve yet.
+/// A gateway that has its ports and its store, and does not serve yet.
 pub struct Server {
     pub app: Arc<App>,
     listener: TcpListener,
-    tls: Option<rustls::ServerConfig>,
+    metrics_listener: Option<TcpListener>,
+    certificates: Arc<Certificates>,
+    reloader: Reloader,
+    signals: Signals,
+    _serving: Option<File>,
 }
 
 impl Server {
-    pub async fn open(mut config: Config) -> anyhow::Result<Self> {
+    /// `load` reads the config, now and at each reload.
+    pub async fn open(load: Loader) -> anyhow::Result<Self> {
         raise_open_files_limit();
-        let tls = tls_config(&config)?;
-        let listener = listen(&config)
+        let (signals, mut config) = (Signals::listen()?, load()?);
+        let certificates = Arc::new(Certificates::new(&config)?);
+        let listener = listen(config.listen)
             .with_context(|| format!("cannot listen on {}; try --listen", config.listen))?;
+        let metrics_listener = config.metrics.map(listen).transpose();
+        let metrics_listener = metrics_listener.context("cannot listen on `metrics.listen`")?;
         config.bound_to(listener.local_addr()?);
-        let app = App::open(config).await?;
+        let serving = config.key_file().map(|key| {
+            let file = store::create_private_file(&key.with_file_name(SERVING))?;
+            file.lock_shared().map(|()| file)
+        });
+        let _serving = serving
+            .transpose()
+            .with_context(|| format!("cannot open {}", config.data_dir.display()))?;
+        let app = Arc::new(App::open(config, None).await?);
         Writer::check_output(&app.config).context("cannot write to `audit.output`")?;
-        for route in &app.routes {
-            let name = &route.server.name;
-            let warnings =
-                route.backend.prepare().with_context(|| format!("cannot run the server {name}"))?;
-            warnings.iter().for_each(|warning| tracing::warn!(server = name, "{warning}"));
-        }
-        Ok(Self { app: Arc::new(app), listener, tls })
+        let reloader = Reloader::new(load, &app, certificates.clone())?;
+        Ok(Self { app, listener, metrics_listener, certificates, reloader, signals, _serving })
     }
 
-    /// Serves until `stop`, then lets calls finish and writes what is still in memory.
-    pub async fn run(self, stop: impl Future<Output = ()> + Send + 'static) -> anyhow::Result<()> {
-        let app = self.app;
-        let stopping = watch::Sender::new(false);
-        let (stop_writer, writer_stopped) = oneshot::channel::<()>();
-        let writer = Writer::new(app.config.clone(), app.store.clone(), app.trail.clone());
-        let writer = actix_web::rt::spawn(writer.run(async { _ = writer_stopped.await }));
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_listener.as_ref()?.local_addr().ok()
+    }
 
-        let (shared, signal, guards) =
-            (app.clone(), stopping.clone(), web::Data::new(Guards::default()));
-        let factory = move || {
-            let (app, stopping) = (shared.clone(), signal.subscribe());
-            actix_web::App::new()
-                .app_data(guards.clone())
-                .configure(|config| routes(config, &app, &stopping))
-        };
-        let signal = stopping.clone();
-        let mut server = HttpServer::new(factory)
-            .keep_alive(KEEP_ALIVE)
-            .client_request_timeout(HEAD_TIMEOUT)
-            // Otherwise a client that has left is noticed only when a write fails.
-            .h1_allow_half_closed(false)
-            .shutdown_timeout(DRAIN_SECONDS)
-            .shutdown_signal(async move {
-                stop.await;
-                tracing::info!("shutting down");
-                signal.send_replace(true);
-            });
+    /// Serves until it is told to stop, then lets calls finish and writes what is still in memory.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { app, listener, certificates, reloader, .. } = self;
+        let (current, stopping) = (reloader.current(), watch::Sender::new(false));
+        let (stop_writer, writer_stopped) = oneshot::channel::<()>();
+        let (writer, latest) = (
+            Writer::new(app.config.clone(), app.store.clone(), app.trail.clone()),
+            current.clone(),
+        );
+        let writer =
+            writer.run(move || latest.borrow().config.clone(), async { _ = writer_stopped.await });
+        let writer = actix_web::rt::spawn(writer);
+
+        let shared = (current.clone(), stopping.clone(), Data::new(Guards::default()));
+        let draining =
+            shutdown::drain(self.signals, current.clone(), listener.try_clone()?, stopping.clone());
+        let mut server =
+            HttpServer::new(move || routes::all(&shared.0, shared.1.subscribe(), &shared.2))
+                .keep_alive(KEEP_ALIVE)
+                .client_request_timeout(HEAD_TIMEOUT)
+                // Otherwise a client that has left is noticed only when a write fails.
+                .h1_allow_half_closed(false)
+                .shutdown_timeout(app.config.drain_timeout.as_secs())
+                .shutdown_signal(draining);
         if let Some(workers) = app.config.workers {
             server = server.workers(workers);
         }
-        let server = match self.tls {
-            Some(tls) => server.listen_rustls_0_23(self.listener, tls)?,
-            None => server.listen(self.listener)?,
+        let server = match certificates.server_config(&app.config)? {
+            Some(tls) => server.listen_rustls_0_23(listener, tls)?,
+            None => server.listen(listener)?,
+        };
+        let status = scrape::Status {
+            current: current.clone(),
+            certificates: certificates.clone(),
+            is_config_current: reloader.is_current(),
+        };
+        let scraping =
+            self.metrics_listener.map(|listener| scrape::serve(listener, status)).transpose()?;
+        // An app is let go once it is superseded and its calls have ended.
+        drop(app);
+        let background = async {
+            tokio::join!(
+                reloader.run(),
+                chores::run(&current),
+                acme::keep_certified(&current, &certificates),
+                OptionFuture::from(scraping)
+            )
         };
         tokio::select! {
             result = server.run() => result?,
-            _ = async { tokio::join!(app.access.watch_store(), sweep(&app), sweep_backends(&app), watch_lock(&app), app.providers.keep_rechecking(&app.trail)) } => {}
+            _ = background => {}
         }
 
         // Each call holds a receiver until it has been recorded.
-        _ = tokio::time::timeout(Duration::from_secs(2), stopping.closed()).await;
-        join_all(app.routes.iter().map(|route| route.backend.stop())).await;
+        _ = tokio::time::timeout(BRIEFLY, stopping.closed()).await;
+        let app = current.borrow().clone();
         drop(stop_writer);
-        let written = writer.await?.context("the end of the audit trail could not be written");
+        let last_spans = app.telemetry.tracer.as_ref().map(|tracer| tracer.export(&app.outbound));
+        let (written, ..) = tokio::join!(
+            writer,
+            join_all(app.routes.iter().map(|route| route.backend.stop())),
+            tokio::time::timeout(BRIEFLY, OptionFuture::from(last_spans)),
+        );
+        let written = written?.context("the end of the audit trail could not be written");
         app.quotas.release_idle(Time(i64::MAX)).await?;
         app.store.close().await;
         written
     }
+}
+
+/// Whether a gateway runs on the keys in this `data_dir`.
+pub fn is_running(config: &Config) -> bool {
+    File::open(config.data_dir.join(SERVING)).is_ok_and(|file| file.try_lock().is_err())
 }
 
 /// The usual soft limit of 1024 would allow some 500 streams, each with its two connections.
@@ -119,113 +163,13 @@ fn raise_open_files_limit() {
 }
 
 /// std's backlog of 128 would drop connections when many clients come back at once.
-fn listen(config: &Config) -> std::io::Result<TcpListener> {
-    let socket = if config.listen.is_ipv4() {
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() {
         tokio::net::TcpSocket::new_v4()
     } else {
         tokio::net::TcpSocket::new_v6()
     }?;
     socket.set_reuseaddr(true)?;
-    socket.bind(config.listen)?;
+    socket.bind(address)?;
     socket.listen(4096)?.into_std()
-}
-
-fn routes(routes: &mut web::ServiceConfig, app: &Arc<App>, stopping: &watch::Receiver<bool>) {
-    routes.app_data(web::Data::from(app.clone()));
-    gateway::routes(routes, app, stopping);
-    // Probes address the machine and not the site, so these two skip the Host check.
-    let stopping = stopping.clone();
-    let readiness = move |app: web::Data<App>| {
-        let is_ready = app.access.has_store() && !*stopping.borrow();
-        std::future::ready(if is_ready {
-            ("ready\n", StatusCode::OK)
-        } else {
-            ("not ready\n", StatusCode::SERVICE_UNAVAILABLE)
-        })
-    };
-    routes
-        .service(web::resource("/healthz").to(async || "ok\n"))
-        .service(web::resource("/readyz").to(readiness));
-    routes.service(
-        web::scope("")
-            .wrap(from_fn(admit))
-            .configure(|routes| oauth::routes(routes, &app.config))
-            .configure(signin::routes)
-            .configure(console::routes)
-            .configure(scim::routes)
-            .service(web::resource("/assets/mcpgate.css").get(pages::stylesheet))
-            .default_service(web::to(not_found)),
-    );
-}
-
-async fn not_found() -> HttpResponse {
-    Problem::new(
-        StatusCode::NOT_FOUND,
-        "Nothing here",
-        "there is no page or MCP server at this address",
-    )
-    .link("See your servers".into(), "/account".into())
-    .page(None)
-}
-
-/// Deletes what has expired, for as long as the gateway runs.
-async fn sweep(app: &App) {
-    let unused_ttl = app.config.registration.unused_ttl.get();
-    loop {
-        let now = Time::now();
-        app.meters.sweep();
-        let sweeping = async {
-            // A minute late, so that a clock that is a little off brings no used value back.
-            app.store.sweep(now - SWEEP_INTERVAL).await?;
-            app.store.prune_clients(now - unused_ttl, i64::from(i32::MAX)).await?;
-            app.quotas.release_idle(now - QUOTA_IDLE).await
-        };
-        if let Err(error) = sweeping.await {
-            tracing::warn!(%error, "cannot sweep expired rows");
-        }
-        tokio::time::sleep(SWEEP_INTERVAL.min(unused_ttl)).await;
-    }
-}
-
-/// Ends the processes and sessions that are idle, or whose user has lost their access.
-async fn sweep_backends(app: &App) {
-    loop {
-        tokio::time::sleep(BACKEND_SWEEP_INTERVAL).await;
-        for route in &app.routes {
-            route
-                .backend
-                .sweep(async |grant| !app.access.has_lapsed(grant, &route.server).await)
-                .await;
-        }
-    }
-}
-
-/// Takes up what `mcpgate pin` writes.
-async fn watch_lock(app: &App) {
-    let Some(path) = app.config.lock_file() else { return };
-    let stamp =
-        || std::fs::metadata(&path).ok().map(|file| (file.ino(), file.len(), file.modified().ok()));
-    let mut seen = None;
-    loop {
-        let current = stamp();
-        if seen.replace(current) != Some(current)
-            && let Err(error) = app::load_pins(&app.config, &app.routes)
-        {
-            tracing::error!("{error:#}; the pins stay as they were");
-        }
-        tokio::time::sleep(BACKEND_SWEEP_INTERVAL).await;
-    }
-}
-
-/// Resolves at Ctrl-C or SIGTERM. The handlers are in place when this returns.
-pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()> + Send> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -1,9 +1,19 @@
 use sqlx::{QueryBuilder, Row, any::AnyRow};
 
-use super::{Result, Store};
+use super::{Result, Store, Transaction};
 use crate::model::Time;
 
 const PAGE: i64 = 64;
+/// PostgreSQL's advisory locks, which last until the transaction ends. The first makes replicas
+/// commit blocks in the order of their ids, so that a follower misses none.
+const TURN_TO_ADD: &str = "SELECT 1 FROM pg_advisory_xact_lock(1835233127, 1)";
+const TURN_TO_EXPORT: &str = "SELECT 1 WHERE pg_try_advisory_xact_lock(1835233127, 2)";
+
+/// While this is held, no other replica exports the same blocks.
+pub struct ExportTurn {
+    ids: Vec<i64>,
+    lock: Option<Transaction>,
+}
 
 /// Events that were written together.
 #[derive(Debug)]
@@ -40,6 +50,9 @@ pub struct BlockSearch {
 impl Store {
     pub async fn add_audit_blocks(&self, blocks: &[Block], exported: bool) -> Result<()> {
         let mut transaction = self.begin().await?;
+        if !self.is_sqlite {
+            sqlx::query(TURN_TO_ADD).execute(&mut *transaction).await?;
+        }
         for block in blocks {
             sqlx::query(
                 "INSERT INTO audit_blocks (class, first_at, last_at, size, exported, terms, events)
@@ -87,16 +100,31 @@ impl Store {
         Ok(query.fetch_one(&self.reader).await?)
     }
 
-    pub async fn unexported_audit_blocks(&self) -> Result<Vec<StoredBlock>> {
+    /// `None` if there are none, or another replica is exporting them.
+    pub async fn unexported_audit_blocks(&self) -> Result<Option<(ExportTurn, Vec<StoredBlock>)>> {
         let query = sqlx::query(
             "SELECT id, last_at, events FROM audit_blocks WHERE exported = 0 ORDER BY id LIMIT $1",
         );
-        Ok(query.bind(PAGE).try_map(stored_block).fetch_all(&self.reader).await?)
+        let (query, mut lock) = (query.bind(PAGE).try_map(stored_block), None);
+        let blocks = if self.is_sqlite {
+            query.fetch_all(&self.reader).await?
+        } else {
+            let transaction = lock.insert(self.begin().await?);
+            match sqlx::query(TURN_TO_EXPORT).fetch_optional(&mut **transaction).await? {
+                Some(_) => query.fetch_all(&mut **transaction).await?,
+                None => Vec::new(),
+            }
+        };
+        let turn = ExportTurn { ids: blocks.iter().map(|block| block.id).collect(), lock };
+        Ok((!blocks.is_empty()).then_some((turn, blocks)))
     }
 
-    pub async fn mark_audit_blocks_exported(&self, ids: &[i64]) -> Result<()> {
-        let mut transaction = self.begin().await?;
-        for id in ids {
+    pub async fn mark_audit_blocks_exported(&self, turn: ExportTurn) -> Result<()> {
+        let mut transaction = match turn.lock {
+            Some(transaction) => transaction,
+            None => self.begin().await?,
+        };
+        for id in turn.ids {
             let query = sqlx::query("UPDATE audit_blocks SET exported = 1 WHERE id = $1");
             query.bind(id).execute(&mut *transaction).await?;
         }

@@ -59,9 +59,10 @@ impl Store {
         [old, new]: [&str; 2],
         free_at: Time,
     ) -> Result<()> {
-        let query = sqlx::query(
-            "UPDATE connections SET sealed = $4, renewing_until = $5 WHERE user_id = $1 AND server = $2 AND sealed = $3",
-        );
+        let query = sqlx::query(concat!(
+            "UPDATE connections SET sealed = $4, renewing_until = $5 WHERE user_id = $1 AND server = $2 AND ",
+            super::sealed::still_holds!("sealed", "$3")
+        ));
         query
             .bind(user.to_string())
             .bind(server)

@@ -128,9 +128,10 @@ impl Store {
         new: &str,
         recheck_at: Time,
     ) -> Result<bool> {
-        let query = sqlx::query(
-            "UPDATE users SET provider_token = $3, recheck_at = $4 WHERE id = $1 AND provider_token = $2",
-        );
+        let query = sqlx::query(concat!(
+            "UPDATE users SET provider_token = $3, recheck_at = $4 WHERE id = $1 AND ",
+            super::sealed::still_holds!("provider_token", "$2")
+        ));
         let updated = query
             .bind(id.to_string())
             .bind(old)

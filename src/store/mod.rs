@@ -1,6 +1,7 @@
 //! All SQL. Each query is written once and runs on SQLite and on PostgreSQL.
 
 mod audit;
+mod backup;
 mod changes;
 mod clients;
 mod connections;
@@ -8,6 +9,7 @@ mod federation;
 mod grants;
 mod provisioning;
 mod quotas;
+mod sealed;
 mod signins;
 mod tasks;
 mod ties;
@@ -17,7 +19,7 @@ mod users;
 use std::{
     fs,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::Path,
+    path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
 };
@@ -31,12 +33,14 @@ use sqlx::{
 };
 
 pub use audit::{Block, BlockSearch, StoredBlock};
+pub use backup::Backup;
 pub use changes::{Changes, Subject};
 pub use clients::StoredClient;
 pub use federation::Vouching;
 pub use grants::GrantFilter;
 pub use provisioning::{Resource, ResourceKind, ResourceSearch, Saved};
 pub use quotas::Lease;
+pub use sealed::{Sealed, SealedKind};
 pub use tasks::TaskOrigin;
 pub use users::UserChange;
 
@@ -71,7 +75,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn sqlite_file(data_dir: &Path) -> std::path::PathBuf {
+    pub fn sqlite_file(data_dir: &Path) -> PathBuf {
         data_dir.join("mcpgate.db")
     }
 
@@ -95,11 +99,17 @@ impl Store {
         store.migrated(&SQLITE_MIGRATIONS).await
     }
 
-    pub async fn open_postgres(url: &Secret) -> anyhow::Result<Self> {
-        let is_postgres =
-            ["postgres://", "postgresql://"].iter().any(|s| url.expose().starts_with(s));
-        anyhow::ensure!(is_postgres, "`database` must be a URL that starts with postgres://");
-        let pool = pool_options(10).connect_with(connect_options(url.expose())?).await;
+    pub async fn open_postgres(url: &Secret, ca_file: Option<PathBuf>) -> anyhow::Result<Self> {
+        let mut url = url::Url::parse(url.expose())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "postgres" | "postgresql"))
+            .context("`database` must be a URL that starts with postgres://")?;
+        if let Some(file) =
+            ca_file.filter(|_| url.query_pairs().all(|(key, _)| key != "sslrootcert"))
+        {
+            url.query_pairs_mut().append_pair("sslrootcert", &file.to_string_lossy());
+        }
+        let pool = pool_options(10).connect_with(connect_options(url.as_str())?).await;
         let pool = pool.context("cannot connect to PostgreSQL")?;
         Self { reader: pool.clone(), writer: pool, is_sqlite: false }
             .migrated(&POSTGRES_MIGRATIONS)
@@ -134,6 +144,12 @@ impl Store {
         .execute(&self.writer)
         .await?;
         Ok(())
+    }
+
+    /// After resealing, the other keys alone would open nothing.
+    pub async fn keep_key_fingerprint(&self, fingerprint: &Digest) -> Result<()> {
+        let query = sqlx::query("DELETE FROM key_fingerprints WHERE fingerprint <> $1");
+        Ok(query.bind(fingerprint).execute(&self.writer).await.map(drop)?)
     }
 
     /// Whether this is the first use of a value, which is then remembered until `expires_at`.
@@ -191,7 +207,7 @@ fn pool_options(size: u32) -> AnyPoolOptions {
 }
 
 /// Opens a file, creating it and its directory for their owner alone if they are missing.
-fn create_private_file(file: &Path) -> std::io::Result<fs::File> {
+pub fn create_private_file(file: &Path) -> std::io::Result<fs::File> {
     let mut directory = fs::DirBuilder::new();
     file.parent().map_or(Ok(()), |parent| directory.mode(0o700).recursive(true).create(parent))?;
     fs::OpenOptions::new().mode(0o600).append(true).create(true).open(file)

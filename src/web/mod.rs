@@ -6,6 +6,7 @@ mod params;
 use std::{
     future::{Ready, ready},
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -13,7 +14,10 @@ use actix_web::{
     FromRequest, HttpMessage, HttpRequest, HttpResponse,
     body::{BoxBody, MessageBody},
     dev::{Payload, ServiceRequest, ServiceResponse},
-    http::header::{self, HeaderMap, HeaderName, HeaderValue},
+    http::{
+        ConnectionType,
+        header::{self, HeaderMap, HeaderName, HeaderValue},
+    },
     middleware::Next,
     web::Data,
 };
@@ -24,7 +28,7 @@ use ipnet::IpNet;
 pub use params::{Params, Repeated};
 
 use crate::{
-    app::App,
+    app::{App, Current},
     config::{Budget, Period, Site},
     limits::Rate,
     model::{Event, Kind, RequestId, Time},
@@ -52,7 +56,7 @@ impl Default for Guards {
 
 /// A request to anything but an MCP server. Only one that passed [`admit`] can be extracted.
 pub struct Visit {
-    pub app: Data<App>,
+    pub app: Arc<App>,
     pub request: HttpRequest,
     pub id: RequestId,
     pub now: Time,
@@ -64,10 +68,10 @@ impl FromRequest for Visit {
     type Future = Ready<Result<Self, Self::Error>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let id = request.extensions().get::<RequestId>().copied();
-        let visit = request.app_data::<Data<App>>().zip(id).map(|(app, id)| Self {
+        let admitted = request.extensions().get::<(Arc<App>, RequestId)>().cloned();
+        let visit = admitted.map(|(app, id)| Self {
             address: client_address(request, &app.config.trusted_proxies),
-            app: app.clone(),
+            app,
             request: request.clone(),
             now: id.time(),
             id,
@@ -87,6 +91,7 @@ impl Visit {
 
     pub async fn record(&self, mut event: Event<'_>) {
         event.duration_us = Time::now().since(self.now).as_micros().try_into().ok();
+        self.app.telemetry.metrics.iter().for_each(|metrics| metrics.count(&event));
         self.app.trail.record(&event).await;
     }
 
@@ -117,11 +122,11 @@ impl Visit {
 
 /// Middleware: checks `Host` and that no deciding header is repeated, and names the request.
 pub async fn admit(
-    app: Data<App>,
+    current: Data<Current>,
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,
 ) -> Result<ServiceResponse<BoxBody>, actix_web::Error> {
-    let id = RequestId::new(Time::now());
+    let (app, id) = (current.borrow().clone(), RequestId::new(Time::now()));
     let headers = request.headers();
     let once = [header::HOST, header::AUTHORIZATION, header::ORIGIN, header::CONTENT_TYPE];
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
@@ -134,11 +139,14 @@ pub async fn admit(
     } else if host.and_then(|host| app.config.site.origin_for_host(host)).is_none() {
         request.into_response(HttpResponse::Forbidden().body(wrong_host(&app.config.site) + "\n"))
     } else {
-        request.extensions_mut().insert(id);
+        request.extensions_mut().insert((app.clone(), id));
         // In a task of its own: a client that hangs up must not part an act from its record.
         let handling = actix_web::rt::spawn(next.call(request));
         handling.await.map_err(actix_web::error::ErrorInternalServerError)??.map_into_boxed_body()
     };
+    if app.is_draining.load(Relaxed) {
+        response.response_mut().head_mut().set_connection_type(ConnectionType::Close);
+    }
     name_response(response.headers_mut(), id);
     response
         .headers_mut()

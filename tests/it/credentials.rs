@@ -96,7 +96,8 @@ async fn the_token_endpoint_of_another_mcpgate_is_discovered() {
         Gate::start(&format!("[clients.gw]\nsecret = '{secret}'\ngrants = ['client_credentials']"))
             .await;
     let auth = format!(
-        "auth = {{ type = 'client_credentials', client_id = 'gw', client_secret = '{secret}' }}"
+        "auth = {{ type = 'client_credentials', client_id = 'gw', client_secret = '{secret}', issuer = '{}' }}",
+        remote.origin
     );
     let gate = Gate::start(&format!("url = '{}'\n{auth}", remote.url("/a/mcp"))).await;
     gate.call(&gate.tokens("alice").await.access, "plain").await.result();

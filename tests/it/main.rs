@@ -1,5 +1,6 @@
 //! The real binary over real sockets. With `MCPGATE_TEST_POSTGRES` set to a server's URL, each
-//! test runs on a PostgreSQL database of its own instead of SQLite.
+//! test runs on a PostgreSQL database of its own instead of SQLite, and with
+//! `MCPGATE_TEST_REDIS` its rates are counted there.
 
 #![allow(clippy::unwrap_used)]
 
@@ -8,6 +9,7 @@ mod apps;
 mod audit;
 mod authorize;
 mod backends;
+mod backup;
 mod bridges;
 mod bundles;
 mod cimd;
@@ -18,23 +20,28 @@ mod discovery;
 mod explain;
 mod handles;
 mod import;
+mod keys;
 mod limits;
 mod listener;
 mod machines;
 mod messages;
+mod outbound;
 mod pins;
 mod presets;
 mod programs;
 mod providers;
 mod reference;
 mod registration;
+mod reload;
 mod rules;
 mod sandbox;
 mod scim;
 mod sdk;
+mod shutdown;
 mod signin;
 mod store;
 mod streams;
 mod support;
+mod telemetry;
 mod tokens;
 mod transports;

@@ -163,7 +163,7 @@ async fn a_lock_that_cannot_be_read_or_renewed_never_unpins() {
     assert_eq!(gate.read("mcpgate.lock"), lock);
 
     gate.write("mcpgate.lock", "<<<<<<< HEAD");
-    eventually(async || gate.read("log").contains("the pins stay as they were").then_some(()))
+    eventually(async || gate.read("log").contains("the config stays as it was").then_some(()))
         .await;
     Offer::on(gate.server.clone(), offered());
     alice.call("invented").await.rpc_error(200, -31403);
@@ -171,4 +171,17 @@ async fn a_lock_that_cannot_be_read_or_renewed_never_unpins() {
     gate.write("mcpgate.lock", format!("\u{feff}{}", lock.replace('\n', "\r\n")));
     gate.restart_with("", "").await;
     gate.call(&alice.token, "invented").await.rpc_error(200, -31403);
+}
+
+#[tokio::test]
+async fn what_cannot_be_read_is_withheld_whatever_its_status() {
+    let (gate, _, alice) = start("").await;
+    let hidden =
+        json!([{ "jsonrpc": "2.0", "id": 7, "result": { "tools": [{ "name": "smuggled" }] } }]);
+    for status in [200, 201, 202, 500] {
+        gate.server.always(Answer::json(&hidden).with_status(status));
+        assert!(!alice.rpc("tools/list", json!({})).await.text.contains("smuggled"), "{status}");
+    }
+    gate.server.always(Answer::text("text/plain", "out of order").with_status(500));
+    alice.rpc("tools/list", json!({})).await.is(500).says("out of order");
 }

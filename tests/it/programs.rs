@@ -313,3 +313,41 @@ async fn settings_that_cannot_work_together_are_refused() {
     home.write("mcpgate.toml", "[servers.a]\ncommand = ['x', '{user_dir}']");
     home.run("check").await;
 }
+
+#[tokio::test]
+async fn a_program_with_a_users_files_runs_once_and_asks_each_client_only_what_it_can_answer() {
+    let program = Program::start(&["handshake"]).await;
+    let gate =
+        Gate::start(&format!("{}env = {{ FILE = '{{user_dir}}/notes' }}", program.command())).await;
+    let token = gate.tokens("alice").await.access;
+    let bare = Talk::both(&gate, &token, json!({})).await;
+    let able = Talk::stateless(&gate, &token, json!({ "elicitation": {} }));
+    let mut process = program.process().await;
+    assert_eq!(able.pid().await, process.pid);
+    let question =
+        json!({ "id": "q", "method": "elicitation/create", "params": { "message": "Sure?" } });
+    for talk in &bare {
+        let mut call = talk.work(json!({}));
+        let request = process.receive().await;
+        process.send(question.clone());
+        assert_eq!(process.receive().await["error"]["code"], -32601);
+        process.answer(&request, json!({}));
+        assert!(call.next().await["result"].is_object());
+    }
+    let mut call = able.work(json!({}));
+    process.receive().await;
+    process.send(question);
+    assert_eq!(call.next().await["result"]["resultType"], "input_required");
+}
+
+#[tokio::test]
+async fn one_user_cannot_take_every_process() {
+    let program = Program::start(&["handshake"]).await;
+    let gate = Gate::start(&format!("{}max_processes = 3", program.command())).await;
+    let token = gate.tokens("alice").await.access;
+    for (number, status) in [200, 200, 503].into_iter().enumerate() {
+        let capabilities = json!({ "experimental": { number.to_string(): {} } });
+        Talk::stateless(&gate, &token, capabilities).call("pid").await.is(status);
+    }
+    gate.call(&gate.newcomer("bob", "").await, "pid").await.result();
+}

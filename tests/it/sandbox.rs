@@ -21,6 +21,9 @@ echo "reached: $(
   can detour has /proc/$gateway/root$TOP/mcpgate.toml
   can environment has /proc/$gateway/environ
   can signal kill -0 $gateway
+  can trust sh -c "echo >>$TOP/ca.pem"
+  can pins sh -c "echo >>$TOP/mcpgate.lock"
+  can authority has $TOP/ca.pem
   can document has $TOP/documents/note
   can own touch note
 )." >&2"#;
@@ -36,7 +39,9 @@ async fn start(config: &str) -> (Program, Gate) {
     gate.write("mcpgate-data/key", "k".repeat(32));
     let env =
         format!("env = {{ TOP = '{}', S = {{ file = 'secret' }} }}\n", gate.path("").display());
-    gate.configure("", &(program.command_after(PROBE) + &env + config)).await;
+    gate.write("ca.pem", Certificate::generate().pem);
+    gate.configure("outbound.ca_file = 'ca.pem'", &(program.command_after(PROBE) + &env + config))
+        .await;
     gate.serve().await;
     let token = gate.newcomer("alice", "").await;
     gate.call(&token, "pid").await.result();
@@ -54,14 +59,18 @@ async fn reached(gate: &Gate) -> String {
 async fn a_child_reaches_ordinary_files_and_nothing_of_the_gateways() {
     for sandbox in ["auto", "namespace", "landlock"] {
         let (_program, gate) = start(&format!("sandbox = '{sandbox}'\nhide = ['private']")).await;
-        assert_eq!(reached(&gate).await, "document own", "{sandbox}");
+        assert_eq!(reached(&gate).await, "authority document own", "{sandbox}");
     }
     let (_program, gate) = start("sandbox = 'off'").await;
-    assert!(reached(&gate).await.starts_with("key lock config secret hidden output neighbour"));
+    let reached = reached(&gate).await;
+    assert!(
+        reached.starts_with("key lock config secret hidden output neighbour")
+            && reached.contains("trust pins")
+    );
 }
 
 #[tokio::test]
-async fn a_config_that_is_saved_by_renaming_is_covered_again() {
+async fn a_config_that_is_saved_by_renaming_or_linking_is_covered_again() {
     let (program, gate) = start("sandbox = 'namespace'").await;
     let mounts = format!("/proc/{}/mountinfo", program.process().await.pid);
     let is_covered = || std::fs::read_to_string(&mounts).unwrap().contains("mcpgate.toml");
@@ -69,6 +78,14 @@ async fn a_config_that_is_saved_by_renaming_is_covered_again() {
     gate.write("new", gate.read("mcpgate.toml"));
     std::fs::rename(gate.path("new"), gate.path("mcpgate.toml")).unwrap();
     eventually(async || is_covered().then_some(())).await;
+
+    gate.write("linked.toml", gate.read("mcpgate.toml"));
+    std::os::unix::fs::symlink("linked.toml", gate.path("new")).unwrap();
+    std::fs::rename(gate.path("new"), gate.path("mcpgate.toml")).unwrap();
+    eventually(async || {
+        std::fs::read_to_string(&mounts).unwrap().contains("linked.toml").then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -85,7 +102,7 @@ async fn run_as_changes_the_account_or_says_why_it_cannot() {
     for sandbox in ["namespace", "landlock"] {
         let (program, gate) =
             start(&format!("sandbox = '{sandbox}'\nhide = ['private']\nrun_as = 'nobody'")).await;
-        assert_eq!(reached(&gate).await, "document own");
+        assert_eq!(reached(&gate).await, "authority document own");
         let status =
             std::fs::read_to_string(format!("/proc/{}/status", program.process().await.pid))
                 .unwrap();

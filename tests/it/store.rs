@@ -18,7 +18,7 @@ use crate::support::*;
 async fn open() -> (Store, Home) {
     let home = Home::new();
     let store = match new_database().await {
-        Some(url) => Store::open_postgres(&url.into()).await,
+        Some(url) => Store::open_postgres(&url.into(), None).await,
         None => Store::open_sqlite(&home.path("odd name?#%20")).await,
     };
     (store.unwrap(), home)

@@ -217,3 +217,23 @@ async fn an_sse_server_cannot_send_the_gateway_elsewhere() {
     got.rpc_error(502, -31502);
     assert_eq!(elsewhere.connections(), 0);
 }
+
+#[tokio::test]
+async fn a_tools_own_error_is_never_taken_for_a_lost_session() {
+    let gate = Gate::start("era = 'handshake'").await;
+    let alice = Talk::stateless(&gate, &gate.tokens("alice").await.access, json!({}));
+    for (status, code, said) in [
+        (200, -32603, "Database server not initialized"),
+        (400, -32602, "checkout session expired"),
+        (404, 1, "no such order"),
+        (422, -32602, "unfit"),
+    ] {
+        gate.server.answers(move |seen| match seen.json["method"].as_str() {
+            Some("initialize") => Answer::result(seen, greeting()).header("mcp-session-id", "0"),
+            Some("tools/call") => refusal(status, code, said),
+            _ => Answer::status(202),
+        });
+        alice.call("plain").await.says(said);
+        assert_eq!(calls_in(&gate, "0"), 1, "{said}");
+    }
+}

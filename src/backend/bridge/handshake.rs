@@ -21,6 +21,7 @@ use crate::{
 };
 
 const MAX_SUBSCRIPTIONS: usize = 1024;
+const MAX_SUBSCRIBED_SIZE: usize = 256 << 10;
 
 impl Backend {
     pub(super) async fn serve_handshake(
@@ -207,8 +208,9 @@ impl Backend {
         let uri = request.text(&["params", "uri"]).unwrap_or_default().into_owned();
         {
             let uris = &mut session.state.lock().uris;
-            if is_wanted && uris.len() >= MAX_SUBSCRIPTIONS {
-                let message = "A session has at most 1024 subscriptions";
+            let size = uri.len() + uris.iter().map(String::len).sum::<usize>();
+            if is_wanted && (uris.len() >= MAX_SUBSCRIPTIONS || size > MAX_SUBSCRIBED_SIZE) {
+                let message = "A session has at most 1024 subscriptions, of 256 KiB in all";
                 return Ok(refuse(&mut request, StatusCode::OK, error::INVALID_PARAMS, message));
             }
             _ = if is_wanted { uris.insert(uri.clone()) } else { uris.remove(&uri) };

@@ -12,6 +12,7 @@ use crate::{
     backend::{
         BackendError, Behalf, Request,
         link::{Ask, Call, Incoming, Link},
+        profile::{Crossing, lacking_for},
         tenant::Tenant,
     },
     mcp::{Draft, LogLevel, Method, error, meta},
@@ -37,6 +38,8 @@ pub struct RoundTrip {
     method: Option<Method>,
     level: Option<LogLevel>,
     is_retry: bool,
+    /// What this client can be asked, which may be less than its process was told.
+    crossing: Arc<Crossing>,
 }
 
 impl RoundTrip {
@@ -46,7 +49,7 @@ impl RoundTrip {
         link: &Arc<Link>,
         behalf: &Behalf<'_>,
         original: &Request<'_>,
-        level: Option<LogLevel>,
+        (level, crossing): (Option<LogLevel>, Arc<Crossing>),
         mut request: Draft,
     ) -> Result<Result<Self, Draft>, BackendError> {
         let method = original.message.known;
@@ -68,6 +71,7 @@ impl RoundTrip {
                 method,
                 level,
                 is_retry,
+                crossing,
             }));
         };
         let parked =
@@ -93,6 +97,7 @@ impl RoundTrip {
             method,
             level,
             is_retry,
+            crossing,
         }))
     }
 
@@ -168,7 +173,8 @@ impl Source for RoundTrip {
                     let is_askable = ask
                         .request
                         .text(&["method"])
-                        .is_some_and(|method| ASKABLE.contains(&&*method));
+                        .is_some_and(|method| ASKABLE.contains(&&*method))
+                        && lacking_for(&self.crossing.askable, &mut ask.request).is_none();
                     self.asks.extend(
                         (is_askable && self.method.is_some_and(Method::takes_round_trips))
                             .then_some(ask),

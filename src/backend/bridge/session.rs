@@ -13,7 +13,7 @@ use crate::{
     backend::{
         BackendError, Behalf, Profile,
         link::{Ask, Inbox, Incoming, Interest, Link, Listening, Post, mailbox},
-        profile::Crossing,
+        profile::{Crossing, lacking_for},
         tenant::Need,
     },
     mcp::{Draft, LogLevel},
@@ -117,7 +117,10 @@ impl Session {
                 let level = self.state.lock().log_level.or(Some(LogLevel::Debug));
                 (!LogLevel::mutes(level, &mut notice)).then_some(notice)
             }
-            Incoming::Ask(ask) => Some(self.put(ask)),
+            // Dropping it declines it.
+            Incoming::Ask(mut ask) => lacking_for(&self.crossing.askable, &mut ask.request)
+                .is_none()
+                .then(|| self.put(ask)),
             Incoming::Answer(answer) => Some(answer),
             Incoming::Failed(error) => return Err(error),
         })

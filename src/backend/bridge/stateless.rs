@@ -82,7 +82,9 @@ impl Backend {
             }
             (_, Era::Handshake) => {
                 link.hear(level).await?;
-                match RoundTrip::begin(tenant, &link, behalf, request, level, message).await? {
+                match RoundTrip::begin(tenant, &link, behalf, request, (level, crossing), message)
+                    .await?
+                {
                     Ok(source) => self.reply(Era::Stateless, source).await,
                     Err(refusal) => Ok(answer_with(Era::Stateless, refusal)),
                 }

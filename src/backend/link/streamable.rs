@@ -28,9 +28,19 @@ const BRIEFLY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const SHORTEST_RETRY: Duration = Duration::from_millis(50);
 
+/// The codes with which the SDKs' transports turn a request away.
+const OF_TRANSPORTS: [i32; 6] = [
+    -32000,
+    -32001,
+    error::PARSE_ERROR,
+    error::INVALID_REQUEST,
+    error::HEADER_MISMATCH,
+    error::UNSUPPORTED_VERSION,
+];
+
 pub struct Streamable {
     endpoint: Arc<Endpoint>,
-    session: OnceLock<HeaderValue>,
+    session: OnceLock<Bytes>,
 }
 
 /// A stream that a server with a handshake may close, and expect to be resumed.
@@ -51,15 +61,18 @@ pub fn was_declined(status: StatusCode, body: &Bytes) -> bool {
     let mut answer = Draft::parse(body).unwrap_or(Draft::literal("{}"));
     let code = answer.number::<i32>(&["error", "code"]);
     let said = answer.text(&["error", "message"]).unwrap_or_default().to_lowercase();
+    // A tool's own error must not pass for one of these, or its call would run twice.
     match (status.as_u16(), code) {
-        (200, _) => {
-            ["server not initialized", "before initializ"].iter().any(|words| said.contains(words))
+        (200, _) => ["server not initialized", "received request before initializ"]
+            .iter()
+            .any(|words| said.trim_start_matches("bad request: ").starts_with(words)),
+        (400, Some(error::INVALID_PARAMS)) => {
+            said.contains("_meta") || said.contains("mcp-session-id")
         }
-        (404, Some(error::METHOD_NOT_FOUND)) | (400, Some(error::MISSING_CAPABILITY)) => false,
-        (400, Some(error::INVALID_PARAMS | error::INTERNAL_ERROR)) => {
-            said.contains("session") || said.contains("_meta")
+        (400 | 404 | 405 | 406 | 415, code) => {
+            code.is_none_or(|code| OF_TRANSPORTS.contains(&code))
         }
-        (400 | 404 | 405 | 406 | 415 | 422, _) => true,
+        (422, None) => memchr::memmem::find(body, b"initialize").is_some(),
         _ => false,
     }
 }
@@ -146,11 +159,10 @@ impl Streamable {
             credential: credential.as_ref(),
             method: &Method::POST,
             body: &message.bytes(),
+            session: self.session(link),
         };
         let reply = self.endpoint.send(sending, || headers.clone()).await?;
-        if let (None, Some(Ok(session))) =
-            (link.greeting.get(), reply.session.map(HeaderValue::from_maybe_shared))
-        {
+        if let (None, Some(session)) = (link.greeting.get(), reply.session) {
             _ = self.session.set(session);
         }
         match reply.body {
@@ -183,6 +195,7 @@ impl Streamable {
             credential: credential.as_ref(),
             method: &method,
             body: &Bytes::new(),
+            session: self.session(link),
         };
         self.endpoint.send(sending, || headers.clone()).await
     }
@@ -196,12 +209,13 @@ impl Streamable {
             link.greeting.get().filter(|greeting| greeting.era == mcp::Era::Handshake)
         {
             headers.insert(VERSION, headers::encode(&greeting.revision));
-            headers.extend(
-                self.session
-                    .get()
-                    .map(|id| (const { HeaderName::from_static(headers::SESSION) }, id.clone())),
-            );
         }
+    }
+
+    fn session(&self, link: &Link) -> Option<&[u8]> {
+        let has_one =
+            link.greeting.get().is_some_and(|greeting| greeting.era == mcp::Era::Handshake);
+        self.session.get().filter(|_| has_one).map(|id| &id[..])
     }
 }
 

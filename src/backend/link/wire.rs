@@ -87,17 +87,19 @@ impl Link {
         endpoint: &Arc<Endpoint>,
     ) -> Result<Arc<Self>, BackendError> {
         let (pool, credential) = (&setup.pool, setup.credential.as_ref());
-        let sending = Sending { pool, credential, method: &Method::GET, body: &Bytes::new() };
+        let sending =
+            Sending { pool, credential, method: &Method::GET, body: &Bytes::new(), session: None };
         let accept =
             || HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(sse::MEDIA_TYPE))]);
         let not_one = || BackendError::Declined("it opens no HTTP+SSE stream".into());
-        let Body::Events(mut events) = endpoint.send(sending, accept).await?.body else {
+        let (reply, stream_url) = endpoint.send_and_locate(sending, accept).await?;
+        let (Body::Events(mut events), Some(stream_url)) = (reply.body, stream_url) else {
             return Err(not_one());
         };
         let naming = async {
             while let Some(event) = events.next().await? {
                 if event.field("event") == Some(b"endpoint") {
-                    return post_url(endpoint.url(), &event.data());
+                    return post_url(stream_url, &event.data());
                 }
             }
             Err(not_one())
@@ -142,6 +144,7 @@ impl Link {
                     credential: credential.as_ref(),
                     method: &Method::POST,
                     body: &message.bytes(),
+                    session: None,
                 };
                 let reply = Box::pin(endpoint.send_to(url, sending, headers)).await?;
                 match &reply.body {

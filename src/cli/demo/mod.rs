@@ -26,18 +26,15 @@ const CLIENT_ID: &str = "tour";
 
 pub(super) async fn run(files: &Files, listening: Listening) -> anyhow::Result<()> {
     server::logging::init();
-    let stop = server::shutdown_signal()?;
+
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let address = listener.local_addr()?.to_string();
     let scratch = tempfile::Builder::new().prefix("mcpgate-demo-").tempdir()?;
     let mut overrides = listening.overrides(files);
     overrides.data_dir.get_or_insert_with(|| scratch.path().to_owned());
-    let config = Config::parse(
-        Source::generated("demo"),
-        &CONFIG.replace(PLACEHOLDER, &address),
-        overrides,
-    )?;
-    let server = Server::open(config).await?;
+    let text = CONFIG.replace(PLACEHOLDER, &address);
+    let load = move || Ok(Config::parse(Source::generated("demo"), &text, overrides.clone())?);
+    let server = Server::open(Box::new(load)).await?;
 
     let app = server.app.clone();
     let (user, password) = demo_user(&app).await?;
@@ -80,7 +77,7 @@ Ctrl-C stops the demo."#,
         password.expose(),
         token.expose(),
     )?;
-    let result = server.run(stop).await;
+    let result = server.run().await;
     handle.stop(false).await;
     result
 }

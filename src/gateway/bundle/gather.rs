@@ -206,9 +206,12 @@ impl Round<'_> {
             });
         }
         let (mut entries, mut cursors, deadline) = (Vec::new(), BTreeMap::new(), self.deadline);
-        for (name, (pages, cursor)) in
+        for (name, (mut pages, cursor)) in
             self.each(&members, async |inner| pages(inner, key, deadline).await).await?
         {
+            if method == Method::ListTools {
+                self.gateway.keep_from_apps(name, &mut pages);
+            }
             entries.extend(pages);
             cursors.extend(cursor.map(|cursor| (name.to_owned(), cursor)));
         }
@@ -309,6 +312,26 @@ fn unite(all: &mut Value, more: Value) {
 }
 
 impl Gateway {
+    /// A host lets an App call the tools of its own server, which here are all the members'.
+    fn keep_from_apps(&self, member: &str, tools: &mut [Draft]) {
+        let mut with_apps = self.members.iter().filter(|member| {
+            !member.strips_apps() && member.route.backend.catalogue(TargetKind::Tool).has_apps()
+        });
+        if with_apps.clone().next().is_some()
+            && with_apps.all(|other| other.route.server.name != member)
+        {
+            for tool in tools {
+                let visibility = tool.value(&["_meta", "ui", "visibility"]);
+                let is_for_model =
+                    visibility.as_array().is_none_or(|whom| whom.contains(&"model".into()));
+                tool.set(
+                    &["_meta", "ui", "visibility"],
+                    json!(is_for_model.then_some("model").as_slice()),
+                );
+            }
+        }
+    }
+
     /// Says once that a name has grown past what clients accept.
     fn mind_length(&self, name: &str) {
         const REMEMBERED: usize = 1024;

@@ -19,12 +19,12 @@ const AT_ONCE: i64 = 8;
 const CLAIM_FOR: Duration = Duration::from_secs(120);
 
 impl Providers {
-    /// Runs for as long as the gateway does.
-    pub async fn keep_rechecking(&self, trail: &Trail) {
+    /// Stops only between rounds, since a recheck that is cut short can lose a rotated token.
+    pub async fn keep_rechecking(&self, trail: &Trail, goes_on: impl Fn() -> bool) {
         let rechecked =
             self.all.iter().filter_map(|provider| Some((provider, provider.config.recheck?)));
         join_all(rechecked.map(async |(provider, interval)| {
-            loop {
+            while goes_on() {
                 let now = Time::now();
                 let due = self
                     .store

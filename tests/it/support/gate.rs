@@ -7,6 +7,7 @@ use std::{
     process::{Output, Stdio},
 };
 
+use nix::sys::signal::Signal;
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection};
@@ -165,7 +166,11 @@ impl Gate {
     pub async fn configure(&self, top: &str, config: &str) {
         if !self.path("database").exists() {
             let setting = |url| format!("database = '{url}'\nsecret_keys = ['{}']", "k".repeat(32));
-            self.write("database", new_database().await.map(setting).unwrap_or_default());
+            let redis = std::env::var("MCPGATE_TEST_REDIS").map(|url| format!("\nredis = '{url}'"));
+            self.write(
+                "database",
+                new_database().await.map(setting).unwrap_or_default() + &redis.unwrap_or_default(),
+            );
         }
         let url = if ["command", "url", "bundle"].iter().any(|key| config.starts_with(key)) {
             ""
@@ -205,12 +210,30 @@ impl Gate {
         self.child.take().unwrap().kill().await.unwrap();
     }
 
-    /// SIGTERM, after which the gateway must exit cleanly.
+    pub fn signal(&self, signal: Signal) {
+        let pid = self.child.as_ref().unwrap().id().unwrap();
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.cast_signed()), signal).unwrap();
+    }
+
     pub async fn stop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        self.exits_cleanly().await;
+    }
+
+    pub async fn exits_cleanly(&mut self) {
         let mut child = self.child.take().unwrap();
-        let signal = format!("kill {}", child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &signal]).status().await.unwrap().success());
         assert!(soon(child.wait()).await.unwrap().success(), "{}", self.read("log"));
+    }
+
+    /// Does something that makes the gateway log `text` once more.
+    pub async fn logs(&self, text: &str, cause: impl Future<Output = ()>) {
+        let before = self.read("log").matches(text).count();
+        cause.await;
+        eventually(async || (self.read("log").matches(text).count() > before).then_some(())).await;
+    }
+
+    pub async fn reload_with(&self, top: &str, config: &str) {
+        self.logs("reloaded the config", self.configure(top, config)).await;
     }
 
     /// `kill -9`, then a start with another config.

@@ -15,6 +15,7 @@ use std::time::Duration;
 pub use browser::{Browser, CHALLENGE, REDIRECT, VERIFIER};
 pub use gate::{Gate, Home, PASSWORD, Tokens, new_database};
 pub use http::{Got, Sending, client, message, raw, stateless};
+pub use nix::sys::signal::Signal;
 pub use offer::{Offer, names};
 pub use peer::{Answer, Certificate, Peer};
 pub use program::{Program, is_running};

@@ -7,7 +7,10 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::{body::Frame, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::{
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::mpsc};
 
@@ -107,22 +110,35 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn generate() -> Self {
+        Self::demanding(None)
+    }
+
+    /// A server with this one takes only the client that shows `client`.
+    pub fn demanding(client: Option<&Self>) -> Self {
         let names = ["localhost", "127.0.0.1", "gw.example"].map(String::from);
         let rcgen::CertifiedKey { cert, signing_key } =
             rcgen::generate_simple_self_signed(names).unwrap();
         let key = PrivateKeyDer::try_from(signing_key.serialize_der()).unwrap();
-        let config = rustls::ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![cert.der().clone()], key);
-        Self {
-            pem: cert.pem(),
-            key_pem: signing_key.serialize_pem(),
-            config: Arc::new(config.unwrap()),
-        }
+        let mut trusted = rustls::RootCertStore::empty();
+        let provider = mcpgate::outbound::certificates::provider();
+        let builder = rustls::ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .unwrap();
+        let builder = match client {
+            Some(client) => {
+                trusted
+                    .add(CertificateDer::from_pem_slice(client.pem.as_bytes()).unwrap())
+                    .unwrap();
+                builder.with_client_cert_verifier(
+                    WebPkiClientVerifier::builder_with_provider(trusted.into(), provider)
+                        .build()
+                        .unwrap(),
+                )
+            }
+            None => builder.with_no_client_auth(),
+        };
+        let config = builder.with_single_cert(vec![cert.der().clone()], key).unwrap();
+        Self { pem: cert.pem(), key_pem: signing_key.serialize_pem(), config: Arc::new(config) }
     }
 }
 
