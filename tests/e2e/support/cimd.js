@@ -2,23 +2,13 @@
 
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:https";
-import { join } from "node:path";
+import { certifyLoopback } from "./certificates.js";
 import { listen } from "./loopback.js";
-import { run } from "./process.js";
-import { scratchDirectory } from "./scratch.js";
 
 /** Returns the document's URL, and the config with which a gateway may fetch it. */
 export async function publishClient(t, redirectUri) {
-  const cwd = scratchDirectory();
-  const certify = (name, extra = "") => {
-    const key = `-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ${name}.key`;
-    const args = `req -x509 -days 1 -subj /CN=${name} -out ${name}.pem ${key} ${extra}`;
-    return run(t, "openssl", args.trim().split(" "), { cwd });
-  };
-  await certify("ca");
-  await certify("host", "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
-
-  const tls = { cert: await readFile(join(cwd, "host.pem")), key: await readFile(join(cwd, "host.key")) };
+  const { ca, cert, key } = await certifyLoopback(t);
+  const tls = { cert: await readFile(cert), key: await readFile(key) };
   const server = createServer(tls, (_, response) => {
     response.writeHead(200, { "content-type": "application/json" });
     response.end(
@@ -34,7 +24,7 @@ export async function publishClient(t, redirectUri) {
   const url = `https://127.0.0.1:${await listen(t, server)}/client.json`;
   const config = `
     [outbound]
-    ca_file = '${join(cwd, "ca.pem")}'
+    ca_file = '${ca}'
     cimd_networks = ["127.0.0.0/8", "::1"]`;
   return { url, config };
 }

@@ -24,7 +24,8 @@ export function addUser(t, cwd, { username, password, flags = [] }) {
   return run(t, MCPGATE, ["user", "add", username, "--password-stdin", ...flags], { cwd, env, input: `${password}\n` });
 }
 
-async function serve(t, config, { users = [ALICE], cwd = scratchDirectory() } = {}) {
+/** Writes a config and adds its users, and starts nothing yet. */
+export async function configure(t, config, { users = [ALICE], cwd = scratchDirectory() } = {}) {
   await writeFile(join(cwd, "mcpgate.toml"), config);
   for (const user of users) await addUser(t, cwd, user);
   /** Runs another command with the same config, to its end. */
@@ -37,7 +38,30 @@ async function serve(t, config, { users = [ALICE], cwd = scratchDirectory() } = 
     const lines = await run(t, MCPGATE, ["audit", "--json", ...filters], { cwd, env });
     return lines.split("\n").filter(Boolean).map((line) => JSON.parse(line));
   }
-  return { ...(await startMcpgate(t, ["serve"], cwd)), cwd, command, trail };
+  /** Serves on a port that the test has chosen, and returns the process. */
+  async function serveOn(port) {
+    // The test's end need not wait for a drain, or for a database that has gone first.
+    const gateway = start(t, MCPGATE, ["serve", "--listen", `127.0.0.1:${port}`], { cwd, env, killSignal: "SIGKILL" });
+    await gateway.printed(/\/mcp\n/);
+    return gateway;
+  }
+  return { cwd, command, trail, serveOn };
+}
+
+async function serve(t, config, options) {
+  const configured = await configure(t, config, options);
+  return { ...configured, ...(await startMcpgate(t, ["serve"], configured.cwd)) };
+}
+
+/** The page of a gateway that has `[metrics]`. */
+export async function scrape(gateway) {
+  const [url] = await gateway.printed(/http:\S+\/metrics(?=\n)/);
+  return (await fetch(url)).text();
+}
+
+/** The value of a metric that has no labels. */
+export async function gauge(gateway, name) {
+  return Number((await scrape(gateway)).match(new RegExp(`^${name} (\\S+)$`, "m"))?.[1]);
 }
 
 /** Starts a gateway with the user alice and one server. `config` follows `[servers.tracker]`; `top` precedes it. */
