@@ -46,7 +46,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations: { summary: The config of a is invalid or needs a restart; see its log. }
 
-  - name: certificates with one day left, with thirty, and none at all
+  - name: certificates with one day left, with thirty, and none yet
     interval: 1m
     input_series:
       - { series: 'mcpgate_certificate_expiry_timestamp_seconds{instance="a"}', values: 86400x70 }
@@ -57,7 +57,9 @@ tests:
         eval_time: 65m
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
-            exp_annotations: { summary: The certificate of a has less than a week left. }
+            exp_annotations: { summary: The certificate of a is missing or has less than a week left. }
+          - exp_labels: { severity: warning, instance: c }
+            exp_annotations: { summary: The certificate of c is missing or has less than a week left. }
 
   - name: a failing server behind a flood of refusals, and one that rarely fails
     interval: 1m

@@ -37,12 +37,13 @@ groups:
         annotations:
           summary: The config of {{ $labels.instance }} is invalid or needs a restart; see its log.
 
+      # The time is 0 until ACME has got the first one.
       - alert: McpgateCertificateExpiring
-        expr: (mcpgate_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        expr: mcpgate_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: The certificate of {{ $labels.instance }} has less than a week left.
+          summary: The certificate of {{ $labels.instance }} is missing or has less than a week left.
 
       # Refusals are left out, so that a flood of them cannot hide a server that is down.
       - alert: McpgateServerFailing
