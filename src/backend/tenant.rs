@@ -55,13 +55,16 @@ struct Holdings {
     faults: Option<(u32, Instant, BackendError)>,
 }
 
+/// A link, or why there is none and since when.
+type Opened = Result<Arc<Held>, (BackendError, Instant)>;
+
 /// A link that is open, or being opened.
 struct Line {
     /// The session or client that it is for, unless it is for all of the user's.
     scope: Option<Id>,
     era: Era,
     crossing: Arc<Crossing>,
-    link: Shared<BoxFuture<'static, Result<Arc<Held>, (BackendError, Instant)>>>,
+    link: Shared<BoxFuture<'static, Opened>>,
     /// The opening goes on when its first caller gives up, so that a retry finds it further along.
     opener: AbortHandle,
     began: Instant,

@@ -146,8 +146,18 @@ impl SharedRates {
             invocation.key([&redis.prefix, key.as_str()].concat());
             invocation.arg((rate.interval.as_secs_f64() * 1e6, rate.burst.get(), *is_enforced));
         }
-        let readings: RedisResult<Vec<i64>> =
-            async { invocation.invoke_async(&mut self.connection(phase).await?).await }.await;
+        let attempt = async || invocation.invoke_async(&mut self.connection(phase).await?).await;
+        let used = self.connection.borrow().1.clone();
+        let readings: RedisResult<Vec<i64>> = match attempt().await {
+            // Redis or a NAT may have closed it while it was idle, which is no outage.
+            Err(error) if error.is_connection_dropped() => {
+                if Rc::ptr_eq(&used, &self.connection.borrow().1) {
+                    self.connection.replace((phase, Rc::default()));
+                }
+                Box::pin(attempt()).await
+            }
+            readings => readings,
+        };
         let read = |reading: i64| {
             u32::try_from(reading).map_err(|_| Duration::from_micros(reading.unsigned_abs()))
         };

@@ -40,10 +40,17 @@ struct Renewal<'a> {
     certificates: &'a Certificates,
 }
 
+/// Call this before serving, so that the very first caller is shown the stored certificate.
+pub async fn load(app: &Arc<App>, certificates: &Certificates) -> anyhow::Result<()> {
+    let Some(Tls::Acme(acme)) = &app.config.tls else { return Ok(()) };
+    certificates.stand_in.store(Some(self_signed(&acme.domain, None)?));
+    Renewal { app: app.clone(), acme, certificates }.catch_up().await
+}
+
 /// Runs for as long as the gateway does, if it has `acme`.
 pub async fn keep_certified(current: &Current, certificates: &Certificates) {
     let Some(Tls::Acme(acme)) = current.borrow().config.tls.clone() else { return };
-    certificates.stand_in.store(self_signed(&acme.domain, None).ok());
+
     let (mut backoff, mut retry_at) = (FIRST_BACKOFF, Instant::now());
     loop {
         let renewal = Renewal { app: current.borrow().clone(), acme: &acme, certificates };
@@ -151,18 +158,24 @@ impl Renewal<'_> {
             }
             challenge.set_ready().await?;
         }
-        if order.poll_ready(&RetryPolicy::new().timeout(ORDER_TIMEOUT)).await? == OrderStatus::Ready
-        {
+        let status = order.poll_ready(&RetryPolicy::new().timeout(ORDER_TIMEOUT)).await;
+        if matches!(status, Ok(OrderStatus::Ready)) {
             return Ok(());
         }
         let mut authorizations = order.authorizations();
         let mut authorization = authorizations.next().await.context("the order is invalid")??;
-        let problem =
-            authorization.refresh().await?.challenges.iter().find_map(|tried| tried.error.clone());
-        anyhow::bail!(
-            "the authority could not reach this gateway on port 443: {}",
-            problem.context("the order is invalid")?
-        )
+        match authorization
+            .refresh()
+            .await?
+            .challenges
+            .iter()
+            .find_map(|tried| tried.error.as_ref())
+        {
+            Some(problem) => {
+                anyhow::bail!("the authority could not reach this gateway on port 443: {problem}")
+            }
+            None => anyhow::bail!("the order is {:?}", status?),
+        }
     }
 
     async fn account(&self, anew: bool) -> anyhow::Result<Account> {

@@ -69,6 +69,7 @@ impl Server {
             .with_context(|| format!("cannot open {}", config.data_dir.display()))?;
         let app = Arc::new(App::open(config, None).await?);
         Writer::check_output(&app.config).context("cannot write to `audit.output`")?;
+        acme::load(&app, &certificates).await.context("cannot read the stored certificate")?;
         let reloader = Reloader::new(load, &app, certificates.clone())?;
         Ok(Self { app, listener, metrics_listener, certificates, reloader, signals, _serving })
     }

@@ -61,8 +61,11 @@ async fn metrics(status: Data<Status>) -> HttpResponse {
         ),
         Gauge::single(
             "certificate_expiry_timestamp_seconds",
-            "When the gateway's own certificate ends",
-            status.certificates.validity().map(|validity| validity.end.seconds()),
+            "When the gateway's own certificate ends; 0 while it has none",
+            app.config
+                .tls
+                .as_ref()
+                .map(|_| status.certificates.validity().map_or(0, |life| life.end.seconds())),
         ),
     ];
     match app.telemetry.metrics.as_ref().map(|metrics| metrics.scrape(gauges)) {
