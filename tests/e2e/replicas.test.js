@@ -199,8 +199,7 @@ test("secret_keys rotate replica by replica, as docs/backup.md says, and sign no
   const { access_token } = later.tokens();
   await works(later);
   assert.equal(later.tokens().access_token, access_token);
-  await works(earlier);
-  assert.notEqual(earlier.tokens().access_token, token, "the dropped key's token made her sign in again");
+  await assert.rejects(earlier.callTool("echo", { text: "under the dropped key" }), { code: "invalid_grant" });
 });
 
 test("a rate is exact across replicas, local while Redis is away, and shared again when it is back", async (t) => {
