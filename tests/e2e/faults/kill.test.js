@@ -9,8 +9,7 @@ import { expectOAuthError, expectStatus, issued, launch, STORES } from "./gatewa
 import { inLanes, IS_LONG, SEED, seeded } from "./plan.js";
 
 const ACTS = ["signIn", "consent", "redeem", "refresh", "revoke", "spend"];
-/** Half of the long run's 200 for each store. */
-const KILLS = IS_LONG ? 100 : ACTS.length;
+const KILLS = IS_LONG ? 200 : ACTS.length;
 const [QUOTA, KILLS_PER_QUOTA] = [96, 3];
 /** A block, and the call in progress. */
 const WASTE_PER_KILL = QUOTA / 32 + 1;
