@@ -64,7 +64,7 @@ function assertEndsInError(answer, status, tool) {
 
 const closed = (socket) => new Promise((resolve) => (socket.closed ? resolve() : socket.on("close", resolve).resume()));
 
-describe("servers", { concurrency: 2 }, () => {
+describe("servers", { concurrency: true }, () => {
   test("one that hangs, drips, dies or never stops gives an error", async (t) => {
     const { call, assertHealthyServes, assertNothingLeft } = await startPair(t, IMPATIENT);
     const statuses = {
