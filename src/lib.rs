@@ -15,6 +15,7 @@ mod scim;
 mod signin;
 
 // What the faces share
+mod admin;
 pub mod app;
 mod pages;
 mod web;

@@ -91,13 +91,24 @@ impl Clients {
         if let Some(client) = self.documents.cached(id, now) {
             return Ok(client);
         }
+        // A known client has a budget of its own, or a caller could spend theirs to keep an old copy.
+        let (stored, withdrawn) = (self.known(id).await?, &self.documents.withdrawn);
+        let address = stored.is_none().then_some(address);
         match self.documents.fetch(&self.config, &self.outbound, id, address, now).await {
-            Ok(client) => Ok(self.store.update_client(&client).await.map(|()| client)?),
+            Ok(client) => {
+                withdrawn.remove(id);
+                Ok(self.store.update_client(&client).await.map(|()| client)?)
+            }
             Err(error @ DocumentError::Unavailable(_)) => {
                 tracing::warn!(client = id, "{error}");
-                self.known(id).await?.ok_or_else(|| ClientError::Unavailable(error.to_string()))
+                stored
+                    .filter(|_| !withdrawn.contains_key(id))
+                    .ok_or_else(|| ClientError::Unavailable(error.to_string()))
             }
             Err(error) => {
+                if stored.is_some() {
+                    withdrawn.insert(id.to_owned(), ());
+                }
                 if matches!(error, DocumentError::Disowned) {
                     let filter = GrantFilter { client_id: Some(id), ..GrantFilter::default() };
                     let grants = self.store.live_grants(&filter, now).await?;

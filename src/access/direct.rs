@@ -40,8 +40,11 @@ impl Access {
         }
 
         let _turn = self.machines.renewing.lock().await;
-        let filter =
-            GrantFilter { user_id: None, client_id: Some(&client.id), server: Some(&server.name) };
+        let filter = GrantFilter {
+            client_id: Some(&client.id),
+            server: Some(&server.name),
+            ..GrantFilter::default()
+        };
         let credential = Some(client.credential());
         let stored = self
             .store

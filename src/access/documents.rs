@@ -53,15 +53,18 @@ impl Weighter<String, Cached> for BySize {
 
 pub struct Documents {
     cache: Cache<String, Cached, BySize>,
-    fetches_by_address: Rate,
+    fetches: Rate,
     fetching: Semaphore,
+    /// Of stored clients whose document was refused, so that an outage does not bring them back.
+    pub withdrawn: Cache<String, ()>,
 }
 
 impl Default for Documents {
     fn default() -> Self {
         Self {
             cache: Cache::with_weighter(256, CACHE_BYTES, BySize),
-            fetches_by_address: Rate::guard(Budget::new(120, Period::Minute), 120),
+            withdrawn: Cache::new(4096),
+            fetches: Rate::guard(Budget::new(120, Period::Minute), 120),
             fetching: Semaphore::new(CONCURRENT_FETCHES),
         }
     }
@@ -72,17 +75,17 @@ impl Documents {
         self.cache.get(url).filter(|cached| now < cached.fresh_until).map(|cached| cached.client)
     }
 
-    /// Fetches a document for someone at `address`. Only a valid one is cached.
+    /// Fetches a document for someone at `address`, or with none for a client that is known. Only a valid one is cached.
     pub async fn fetch(
         &self,
         config: &Config,
         outbound: &Outbound,
         url: &str,
-        address: IpAddr,
+        address: Option<IpAddr>,
         now: Time,
     ) -> Result<Arc<Client>, DocumentError> {
         let too_many = || DocumentError::Unavailable("too many documents are being fetched".into());
-        self.fetches_by_address.take(network_of(address)).map_err(|_| too_many())?;
+        self.fetches.take(address.map(network_of).ok_or(url)).map_err(|_| too_many())?;
         let _turn = self.fetching.try_acquire().map_err(|_| too_many())?;
         let response = outbound
             .get(url, Trust::Stranger, config.cimd.max_size.get())

@@ -142,7 +142,7 @@ impl Access {
         let rotations_since = usize::try_from(grant.generation - token.generation - 1).ok();
         let superseded_at = rotations_since.and_then(|count| grant.superseded.get(count));
         if superseded_at
-            .is_some_and(|time| now.since(*time) < self.config.tokens.refresh_grace.get())
+            .is_some_and(|time| now.distance(*time) < self.config.tokens.refresh_grace.get())
         {
             return Ok(self.issue(&grant, client, &scope, now));
         }
@@ -280,7 +280,7 @@ impl Access {
             .superseded
             .iter()
             .copied()
-            .filter(|time| now.since(*time) < tokens.refresh_grace.get());
+            .filter(|time| now.distance(*time) < tokens.refresh_grace.get());
         Grant {
             generation: grant.generation + 1,
             superseded: [now].into_iter().chain(recent).take(REMEMBERED_ROTATIONS).collect(),

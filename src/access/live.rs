@@ -3,7 +3,10 @@
 use std::{
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicI64, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     time::Duration,
 };
@@ -16,7 +19,7 @@ use crate::{
     config::Server,
     model::{Actor, Client, ClientKind, Grant, GrantType, Id, Principal, Time},
     policy::Standing,
-    store::{StoreError, Subject},
+    store::{self, StoreError, Subject},
 };
 
 const WARM_GRANTS: usize = 131_072;
@@ -24,6 +27,7 @@ const WARM_GRANTS: usize = 131_072;
 const LOAD_ATTEMPTS: usize = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const POLL_TIMEOUT: Duration = Duration::from_secs(5);
+const USE_PRECISION: Duration = Duration::from_mins(5);
 /// After this long without the store, what is in memory is no longer trusted.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 
@@ -40,6 +44,8 @@ pub struct Caller {
 
 struct Live {
     serial: u64,
+    /// When its use was last passed on to the store, in milliseconds.
+    noted_at: AtomicI64,
     grant: Id,
     server: String,
     actor: Actor,
@@ -114,6 +120,8 @@ pub(super) struct Warm {
     seen: tokio::sync::Mutex<i64>,
     /// Goes up before and after each eviction.
     epoch: watch::Sender<u64>,
+    /// The grants whose use the store has yet to hear of.
+    used: parking_lot::Mutex<Vec<Id>>,
     store_lost: AtomicBool,
     last_poll_failed: AtomicBool,
 }
@@ -124,6 +132,7 @@ impl Default for Warm {
             grants: Cache::new(WARM_GRANTS),
             seen: tokio::sync::Mutex::new(0),
             epoch: watch::Sender::new(0),
+            used: parking_lot::Mutex::default(),
             store_lost: AtomicBool::new(false),
             last_poll_failed: AtomicBool::new(false),
         }
@@ -144,6 +153,10 @@ impl Access {
         let live = self.live(token.grant, now).await?.ok_or(Rejection::Ended(token.grant))?;
         if live.server != server.name {
             return Err(Rejection::OtherServer(token.grant));
+        }
+        if now.since(Time(live.noted_at.load(Relaxed))) > USE_PRECISION {
+            live.noted_at.store(now.0, Relaxed);
+            self.warm.used.lock().push(live.grant);
         }
         Ok(Caller { live, scope: token.scope, expires_at: token.expires_at })
     }
@@ -197,6 +210,12 @@ impl Access {
         warm.epoch.send_modify(|epoch| *epoch += 1);
         *seen = changes.latest;
         Ok(())
+    }
+
+    /// Tells the store which grants have been used. If that fails, their next use will.
+    pub async fn note_uses(&self) {
+        let used = std::mem::take(&mut *self.warm.used.lock());
+        _ = self.store.mark_grants_used(&used, Time::now()).await;
     }
 
     /// Keeps catching up, for as long as the gateway runs.
@@ -278,7 +297,7 @@ impl Access {
         }
         match self.warm.grants.get(&id) {
             Some(live) => Ok(live),
-            None => Ok(Box::pin(self.warm_up(id, now)).await?),
+            None => Ok(Box::pin(store::in_time(self.warm_up(id, now))).await?),
         }
     }
 
@@ -291,6 +310,7 @@ impl Access {
                 Ok::<_, StoreError>(loaded.map(|(grant, actor)| {
                     Arc::new(Live {
                         serial: LOADS.fetch_add(1, SeqCst),
+                        noted_at: AtomicI64::new(grant.used_at.unwrap_or_default().0),
                         grant: id,
                         standings: (0..=self
                             .config

@@ -3,6 +3,7 @@
 //! An [`App`] never changes. A reload builds the next one from the last, and each request stays
 //! with the one that it began under.
 
+mod checkup;
 mod prepared;
 
 use std::sync::{Arc, atomic::AtomicBool};
@@ -10,6 +11,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 use anyhow::Context;
 use tokio::sync::watch;
 
+pub use checkup::{Checkup, Offer, Tool};
 pub use prepared::{Prepared, Route};
 
 use crate::{
@@ -22,7 +24,6 @@ use crate::{
     limits::{Meters, Quotas, Redis},
     model::{Principal, TargetKind, User},
     outbound::Outbound,
-    pins::Lock,
     store::{Store, StoreError},
     telemetry::Telemetry,
 };
@@ -61,13 +62,6 @@ impl App {
             let warnings =
                 route.backend.prepare().with_context(|| format!("cannot run the server {name}"))?;
             warnings.iter().for_each(|warning| tracing::warn!(server = name, "{warning}"));
-        }
-        // Only a file that exists can be hidden, and a child must not be the one to write this.
-        if let Some(lock) = config.lock_file().filter(|lock| !lock.exists())
-            && config.servers.iter().any(|server| server.program().is_some())
-        {
-            // Where the gateway cannot write, neither can its children.
-            _ = Lock::default().write(&lock);
         }
         let config = Arc::new(config);
         let store = match previous {

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
+use quick_cache::sync::Cache;
 use tokio::sync::watch;
 
-use super::{App, matching_keys, open_store};
+use super::{App, checkup::Checkups, matching_keys, open_store};
 use crate::{
     access::Clients,
     audit::Redactor,
@@ -15,7 +16,7 @@ use crate::{
     identity::Provider,
     keys::{self, Keys},
     limits::{Meter, Meters, Redis, Slots},
-    model::Digest,
+    model::{Digest, Id},
     outbound::{Connector, Outbound},
     pins::{Lock, Pins},
     policy::Policy,
@@ -29,7 +30,7 @@ pub struct Prepared {
     pub(super) meters: Meters,
     pub(super) redactor: Redactor,
     pub(super) keys: Option<Keys>,
-    pub(super) providers: Vec<Provider>,
+    pub providers: Vec<Provider>,
     pub(super) telemetry: Arc<Telemetry>,
 }
 
@@ -48,6 +49,8 @@ pub struct Route {
     pub ids_in_flight: Slots,
     /// Turns true when a reload may have changed who can use the server, or how it is reached.
     pub is_superseded: watch::Sender<bool>,
+    /// By user, where each has an account of their own at the server.
+    pub(super) checkups: Cache<Option<Id>, Checkups>,
     reach: Digest,
     terms: Digest,
 }
@@ -74,6 +77,7 @@ impl Prepared {
                 is_superseded: earlier
                     .filter(|route| route.terms == terms)
                     .map_or_else(watch::Sender::default, |route| route.is_superseded.clone()),
+                checkups: Cache::new(if server.needs_connection() { 512 } else { 4 }),
                 server: server.clone(),
                 policy,
                 reach,

@@ -4,6 +4,8 @@
 mod block;
 mod query;
 mod redact;
+mod table;
+mod usage;
 mod writer;
 
 use std::{
@@ -18,10 +20,12 @@ pub use block::Class;
 use block::Draft;
 pub use query::{Follower, Query};
 pub use redact::Redactor;
+pub use table::csv;
+pub use usage::{Counts, Usage, Window};
 pub use writer::Writer;
 
 use crate::{
-    model::{Event, Outcome},
+    model::{Event, Kind, Outcome},
     store::Block,
 };
 
@@ -46,7 +50,7 @@ pub struct Trail {
 /// On a cache line of its own, since each worker thread has one.
 #[derive(Default)]
 #[repr(align(128))]
-struct Lane(Mutex<[Draft; Class::ALL.len()]>);
+struct Lane(Mutex<([Draft; Class::ALL.len()], Usage)>);
 
 impl Trail {
     /// A trail that is kept to `max_size`. Blocks are deleted whole, so a small one has small blocks.
@@ -89,7 +93,11 @@ impl Trail {
             self.dropped.fetch_add(1, Relaxed);
             return;
         }
-        let draft = &mut self.lanes[LANE.with(|lane| *lane)].0.lock()[class as usize];
+        let (drafts, usage) = &mut *self.lanes[LANE.with(|lane| *lane)].0.lock();
+        if event.kind == Kind::Call {
+            usage.count(event);
+        }
+        let draft = &mut drafts[class as usize];
         let size = draft.push(event);
         let before = unwritten.fetch_add(size, Relaxed);
         if draft.size() >= self.block_size {
@@ -102,12 +110,21 @@ impl Trail {
 
     fn take_blocks(&self) -> Vec<Block> {
         for lane in &self.lanes {
-            let mut drafts = lane.0.lock();
+            let (drafts, _) = &mut *lane.0.lock();
             self.finished
                 .lock()
                 .extend(Class::ALL.into_iter().filter_map(|c| drafts[c as usize].finish(c)));
         }
         std::mem::take(&mut self.finished.lock())
+    }
+
+    fn take_usage(&self) -> Usage {
+        let mut all = Usage::default();
+        for lane in &self.lanes {
+            let usage = std::mem::take(&mut lane.0.lock().1);
+            all.add(&usage);
+        }
+        all
     }
 
     fn mark_written(&self, blocks: &[Block]) {

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Events that fit everything given.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Query {
     pub user: Option<String>,
     pub client: Option<String>,
@@ -59,8 +59,8 @@ impl Query {
     }
 
     /// Reads on from the block after `block`.
-    pub fn follow(&self, block: i64) -> Follower<'_> {
-        Follower { query: self, search: BlockSearch { after: block, ..self.search() } }
+    pub fn follow(&self, block: i64) -> Follower {
+        Follower { query: self.clone(), search: BlockSearch { after: block, ..self.search() } }
     }
 
     fn terms(&self) -> impl Iterator<Item = Term<'_>> {
@@ -112,12 +112,12 @@ impl Query {
 }
 
 /// Reads events in the order in which they were stored.
-pub struct Follower<'a> {
-    query: &'a Query,
+pub struct Follower {
+    query: Query,
     search: BlockSearch,
 }
 
-impl Follower<'_> {
+impl Follower {
     /// The next events, or `None` at the present end of the trail.
     pub async fn next(&mut self, store: &Store) -> Result<Option<Vec<Event<'static>>>, StoreError> {
         let latest = store.latest_audit_block().await?;

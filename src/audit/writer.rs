@@ -17,6 +17,7 @@ use crate::{
 };
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(250);
+const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Writer {
@@ -27,6 +28,7 @@ pub struct Writer {
     batch: Vec<Block>,
     untrimmed: [usize; Class::ALL.len()],
     trimmed_at: Option<Instant>,
+    counted_at: Instant,
     output_failed: bool,
 }
 
@@ -39,6 +41,7 @@ impl Writer {
             batch: Vec::new(),
             untrimmed: [0; _],
             trimmed_at: None,
+            counted_at: Instant::now(),
             output_failed: false,
         }
     }
@@ -71,6 +74,7 @@ impl Writer {
         // Twice: a batch that failed earlier goes before what came after it.
         self.write().await?;
         self.write().await?;
+        self.store_usage().await?;
         self.export().await
     }
 
@@ -99,7 +103,21 @@ impl Writer {
             }
         }
         self.export().await?;
+        if self.counted_at.elapsed() >= USAGE_INTERVAL {
+            self.store_usage().await?;
+        }
         self.trim().await
+    }
+
+    /// They are only for charts, so those that the store does not take are lost.
+    async fn store_usage(&mut self) -> Result<(), StoreError> {
+        let mut usage = self.trail.take_usage();
+        self.counted_at = Instant::now();
+        usage.trim();
+        match usage.calls {
+            0 => Ok(()),
+            _ => usage.store(&self.store, Time::now(), self.config.audit.max_age.get()).await,
+        }
     }
 
     async fn export(&mut self) -> Result<(), StoreError> {
@@ -152,5 +170,8 @@ fn output(config: &Config, lines: &str) -> io::Result<()> {
     }
     let mut options = OpenOptions::new();
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o640);
-    options.append(true).create(true).open(file)?.write_all(lines.as_bytes())
+    let mut file = options.append(true).create(true).open(file)?;
+    let length = file.metadata()?.len();
+    // Half a line would spoil the one that is written after it.
+    file.write_all(lines.as_bytes()).inspect_err(|_| _ = file.set_len(length))
 }

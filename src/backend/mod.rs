@@ -38,7 +38,7 @@ use self::{
     tenant::Tenant,
 };
 use crate::{
-    child::Launcher,
+    child::{Launcher, Transcript},
     config::{Config, ConfigError, Server, Transport},
     mcp::{
         Era, Message, Method,
@@ -109,7 +109,7 @@ pub struct Behalf<'a> {
 }
 
 impl<'a> Behalf<'a> {
-    /// For the command line, which acts for no user.
+    /// For the command line and the console.
     pub fn of_operator(pool: &'a Pool, credential: Option<Credential>) -> Self {
         let (owner, era) = ("operator", Era::Handshake);
         Self {
@@ -209,6 +209,13 @@ impl Backend {
 
     pub async fn wait_until_unused(&self) {
         self.users.closed().await;
+    }
+
+    pub fn children(&self) -> Vec<Arc<Transcript>> {
+        match &self.reach {
+            Reach::Program { launcher, .. } => launcher.transcripts(),
+            Reach::Remote(_) | Reach::Nowhere => Vec::new(),
+        }
     }
 
     /// How many processes of a program are running.

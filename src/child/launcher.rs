@@ -14,6 +14,7 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::{Pid, User, geteuid},
 };
+use parking_lot::Mutex;
 use tokio::{
     net::unix::pipe,
     sync::{OwnedSemaphorePermit, oneshot},
@@ -43,6 +44,7 @@ const INHERITED: [&str; 12] = [
 const LONGEST_ERROR_LINE: usize = 64 << 10;
 /// Blanking a shorter value would blank ordinary words.
 const SHORTEST_SECRET: usize = 6;
+const REMEMBERED_EXITS: usize = 5;
 
 pub struct Launcher {
     server: Arc<Server>,
@@ -52,10 +54,13 @@ pub struct Launcher {
     env: Vec<Variable>,
     account: Option<User>,
     sandbox: Sandbox,
+    /// With an account of its own, or where the only users are those of this machine.
+    may_go_unshielded: bool,
     data_dir: PathBuf,
     hidden: Vec<PathBuf>,
     read_only: Vec<PathBuf>,
     shield: OnceLock<Shield>,
+    transcripts: Mutex<Vec<Arc<Transcript>>>,
 }
 
 struct Variable {
@@ -121,10 +126,12 @@ impl Launcher {
             env: program.env.iter().map(variable).collect::<Result<_, _>>()?,
             account: account.transpose()?.filter(|user| user.uid != geteuid()),
             sandbox: program.sandbox,
+            may_go_unshielded: program.run_as.is_some() || config.site.is_loopback,
             data_dir: absolute(&config.data_dir)?,
             hidden: config.private_files().into_iter().chain(hide).collect(),
             read_only: config.trusted_files(),
             shield: OnceLock::new(),
+            transcripts: Mutex::default(),
             server: server.clone(),
         })
     }
@@ -181,11 +188,16 @@ impl Launcher {
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.context("a pipe is missing")?;
         let (pid, (exited, exit)) = (child.id(), oneshot::channel());
+        let transcript = Arc::new(Transcript::new(&self.server.name, owner, pid, secrets));
+        let ending = self.remember(transcript.clone());
         // A thread, since it must go on when the workers' runtimes stop.
         std::thread::Builder::new().stack_size(64 << 10).spawn(move || {
             let status = child.wait();
             // In case the supervisor was killed before it could clean up.
             _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+            _ = ending
+                .exit
+                .set(status.as_ref().map_or_else(ToString::to_string, ToString::to_string));
             drop(slot);
             status.map(|status| exited.send(status))
         })?;
@@ -196,9 +208,23 @@ impl Launcher {
                 self.server.max_response,
             ),
             errors: Lines::new(pipe::Receiver::from_owned_fd(errors.into())?, LONGEST_ERROR_LINE),
-            transcript: Arc::new(Transcript::new(&self.server.name, pid, secrets)),
+            transcript,
             exit,
         })
+    }
+
+    /// Of the children that run and the last few that have ended, oldest first.
+    pub fn transcripts(&self) -> Vec<Arc<Transcript>> {
+        self.transcripts.lock().clone()
+    }
+
+    fn remember(&self, transcript: Arc<Transcript>) -> Arc<Transcript> {
+        let (mut all, has_ended) =
+            (self.transcripts.lock(), |child: &Transcript| child.exit.get().is_some());
+        let surplus =
+            all.iter().filter(|child| has_ended(child)).count().saturating_sub(REMEMBERED_EXITS);
+        all.extract_if(.., |child| has_ended(child)).take(surplus).for_each(drop);
+        all.push_mut(transcript).clone()
     }
 
     /// Each way is rehearsed once, since a failed attempt can leave a process half confined.
@@ -232,7 +258,10 @@ impl Launcher {
                 self.launch(SHARED, Shield::None)?;
                 rehearse(Shield::Namespace)
                     .or_else(|_| rehearse(Shield::Landlock))
-                    .unwrap_or(Shield::None)
+                    .or_else(|error| match self.may_go_unshielded {
+                        true => Ok(Shield::None),
+                        false => Err(error.context(r#"this system cannot hide the gateway's key from the program; set `run_as`, or `sandbox = "off"`"#)),
+                    })?
             }
         };
         tracing::debug!(server = self.server.name, ?shield, "chose how to confine the program");
@@ -270,16 +299,16 @@ impl Launcher {
             |path: &PathBuf| !hidden.iter().chain([&data_dir]).any(|cover| path.starts_with(cover));
         let read_only =
             self.read_only.iter().flat_map(|path| path.canonicalize()).filter(is_shown).collect();
+        // Both where a file is named and where its links lead, since either can be replaced.
+        let files = self.hidden.iter().chain(&self.read_only).filter(|path| !path.is_dir());
+        let places = files.flat_map(|file| [to_come(file), file.canonicalize().ok()]).flatten();
+        let frozen =
+            places.filter_map(|file| Some(file.parent()?.to_owned())).filter(is_shown).collect();
         Ok(Launch {
             command: self.command.iter().map(expand).collect(),
             cwd: expand(&self.cwd).into(),
             account: self.account.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw())),
-            named: self
-                .hidden
-                .iter()
-                .flat_map(std::path::absolute)
-                .filter(|path| !path.starts_with(&self.data_dir))
-                .collect(),
+            frozen,
             read_only,
             own_dir,
             data_dir,

@@ -11,7 +11,7 @@ mod output;
 mod shield;
 mod supervisor;
 
-use std::{os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{collections::BTreeSet, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,8 +29,8 @@ struct Launch {
     data_dir: PathBuf,
     /// The other paths to hide, without symbolic links.
     hidden: Vec<PathBuf>,
-    /// The same as the config names them, since a link may come to lead elsewhere.
-    named: Vec<PathBuf>,
+    /// Where those files are, or may come to be. A child sees each as it was at the child's start.
+    frozen: BTreeSet<PathBuf>,
     /// What the gateway trusts and a child may read, such as certificate authorities.
     read_only: Vec<PathBuf>,
     shield: Shield,

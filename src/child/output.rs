@@ -1,12 +1,12 @@
 //! What a child prints, in lines of bounded length.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::OnceLock};
 
 use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 
-use crate::model::{Secret, text};
+use crate::model::{Secret, Time, text};
 
 const CHUNK: usize = 16 << 10;
 const KEPT_OF_LONG_LINE: usize = 128;
@@ -67,13 +67,26 @@ impl Lines {
 pub struct Transcript {
     server: String,
     pub pid: u32,
+    /// The key of the principal whose process it is.
+    pub owner: String,
+    pub started_at: Time,
+    /// How it ended, once it has.
+    pub exit: OnceLock<String>,
     secrets: Vec<Secret>,
     latest: Mutex<VecDeque<String>>,
 }
 
 impl Transcript {
-    pub(super) fn new(server: &str, pid: u32, secrets: Vec<Secret>) -> Self {
-        Self { server: server.to_owned(), pid, secrets, latest: Mutex::default() }
+    pub(super) fn new(server: &str, owner: &str, pid: u32, secrets: Vec<Secret>) -> Self {
+        Self {
+            server: server.to_owned(),
+            owner: owner.to_owned(),
+            started_at: Time::now(),
+            exit: OnceLock::new(),
+            pid,
+            secrets,
+            latest: Mutex::default(),
+        }
     }
 
     pub fn record(&self, stream: &'static str, line: &Line) {

@@ -7,9 +7,10 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
+    io::ErrorKind,
     os::{
         fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt},
+        unix::fs::{MetadataExt, OpenOptionsExt, symlink},
     },
     path::{Path, PathBuf},
 };
@@ -31,6 +32,7 @@ use super::{Launch, Shield};
 const NONE: Option<&str> = None;
 /// What covers a hidden file: empty, read-only, and closed to all but root.
 const BLANK: &str = ".hidden";
+const MAX_FROZEN_ENTRIES: usize = 4096;
 
 impl Launch {
     /// The directories above what is hidden, from the top down.
@@ -40,6 +42,7 @@ impl Launch {
             .chain(&self.read_only)
             .chain([&self.data_dir])
             .flat_map(|path| path.ancestors().skip(1))
+            .chain(self.frozen.iter().flat_map(|path| path.ancestors()))
             .collect()
     }
 }
@@ -63,42 +66,68 @@ pub fn cover(launch: &Launch) -> anyhow::Result<()> {
     for directory in launch.ancestors().into_iter().skip(1) {
         bind(directory, directory)?;
     }
+    launch.frozen.iter().try_for_each(|directory| freeze(launch, directory))?;
     let own_dir = File::open(&launch.own_dir)?;
     mount(Some("tmpfs"), &launch.data_dir, Some("tmpfs"), MsFlags::empty(), Some("mode=755"))?;
     fs::create_dir_all(&launch.own_dir)?;
-    bind(Path::new(&format!("/proc/self/fd/{}", own_dir.as_raw_fd())), &launch.own_dir)?;
-    File::options().write(true).create_new(true).mode(0o000).open(launch.data_dir.join(BLANK))?;
+    bind(&way_to(&own_dir), &launch.own_dir)?;
+    let blank = launch.data_dir.join(BLANK);
+    File::options().write(true).create_new(true).mode(0o000).open(&blank)?;
     mount(NONE, &launch.data_dir, NONE, MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY, NONE)?;
-    for directory in launch.hidden.iter().filter(|path| path.is_dir()) {
-        mount(Some("tmpfs"), directory, Some("tmpfs"), MsFlags::MS_RDONLY, Some("mode=000"))?;
+    for path in launch.hidden.iter().filter(|path| path.exists()) {
+        match path.is_dir() {
+            true => {
+                mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::MS_RDONLY, Some("mode=000"))?
+            }
+            false => bind(&blank, path)?,
+        }
     }
-    cover_again(launch)
+    Ok(launch.read_only.iter().try_for_each(|file| bind_read_only(file))?)
 }
 
-/// An editor that saves by renaming takes the cover off with the old file.
-pub fn cover_again(launch: &Launch) -> anyhow::Result<()> {
-    if launch.shield != Shield::Namespace {
-        return Ok(());
-    }
-    let blank = launch.data_dir.join(BLANK);
-    let device = blank.metadata()?.dev();
-    let is_bare =
-        |path: &&PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.dev() != device);
-    let is_writable = |path: &&PathBuf| {
-        statvfs(*path).is_ok_and(|disk| !disk.flags().contains(FsFlags::ST_RDONLY))
+/// Covers a directory with a read-only one that has its present entries, less the hidden ones. A
+/// cover on the file alone would come off when an editor saves by renaming.
+fn freeze(launch: &Launch, directory: &Path) -> anyhow::Result<()> {
+    let entries: Vec<_> =
+        fs::read_dir(directory)?.take(MAX_FROZEN_ENTRIES + 1).collect::<Result<_, _>>()?;
+    anyhow::ensure!(
+        directory != "/" && entries.len() <= MAX_FROZEN_ENTRIES,
+        "keep the gateway's files in a directory of their own, and not in {}",
+        directory.display()
+    );
+    let (original, about) = (File::open(directory)?, directory.metadata()?);
+    let options = match geteuid().is_root() {
+        true => format!("mode={:o},uid={},gid={}", about.mode() & 0o777, about.uid(), about.gid()),
+        false => "mode=755".into(),
     };
-    let covers =
-        launch.hidden.iter().chain(&launch.named).filter(is_bare).map(|file| bind(&blank, file));
-    for result in
-        covers.chain(launch.read_only.iter().filter(is_writable).map(|file| bind_read_only(file)))
-    {
-        match result {
-            // It is being replaced once more.
-            Err(nix::errno::Errno::ENOENT) => {}
+    mount(Some("tmpfs"), directory, Some("tmpfs"), MsFlags::empty(), Some(&*options))?;
+    for entry in entries.iter().filter(|entry| !launch.hidden.contains(&entry.path())) {
+        let (source, target) = (way_to(&original).join(entry.file_name()), entry.path());
+        let copying = || match entry.file_type()? {
+            kind if kind.is_symlink() => symlink(source.read_link()?, &target),
+            kind if kind.is_dir() => {
+                fs::create_dir(&target).and_then(|()| Ok(bind(&source, &target)?))
+            }
+            _ => File::create(&target).and_then(|_| Ok(bind(&source, &target)?)),
+        };
+        match copying() {
+            // It has been removed meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
             result => result?,
         }
     }
-    Ok(())
+    Ok(mount(
+        NONE,
+        directory,
+        NONE,
+        MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY,
+        NONE,
+    )?)
+}
+
+/// A path to an open directory that has been covered since.
+fn way_to(directory: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
 }
 
 fn bind_read_only(file: &Path) -> nix::Result<()> {

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Context;
 use nix::{
     errno::Errno,
-    poll::{PollFd, PollFlags, poll},
+    poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         signal::{SigSet, Signal, kill, killpg},
         wait::{WaitStatus, wait},
@@ -26,7 +26,7 @@ use super::{BECOME, Launch, SUPERVISE};
 
 /// How long the server has after its input is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(1500);
-const COVER_INTERVAL_MS: u8 = 100;
+
 /// As shells have it.
 const CANNOT_RUN: u8 = 127;
 
@@ -69,7 +69,7 @@ fn supervise(launch: Launch) -> anyhow::Result<u8> {
     let watcher = reaper.clone();
     thread::spawn(move || reap(server, &reaper));
     thread::spawn(move || {
-        await_hangup(&launch);
+        await_hangup();
         watcher.send(News::Hangup)
     });
 
@@ -122,16 +122,11 @@ fn reap(server: Pid, news: &mpsc::Sender<News>) {
 }
 
 /// Watches the input that we share with the server, without reading from it.
-fn await_hangup(launch: &Launch) {
+fn await_hangup() {
     let input = io::stdin();
-    while let Ok(0) | Err(Errno::EINTR) =
-        poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLHUP)], COVER_INTERVAL_MS)
-    {
-        #[cfg(target_os = "linux")]
-        if let Err(error) = shield::cover_again(launch) {
-            return eprintln!("cannot keep the gateway's files hidden: {error:#}");
-        }
-    }
+    while poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLHUP)], PollTimeout::NONE)
+        == Err(Errno::EINTR)
+    {}
 }
 
 fn children() -> impl Iterator<Item = Pid> {

@@ -6,11 +6,11 @@ use clap::Args;
 
 use super::{
     Files,
-    admin::Admin,
     output::{Table, moment},
 };
 use crate::{
-    audit::Query,
+    admin::Admin,
+    audit::{self, Query},
     model::{Event, Kind, Outcome, RequestId, Time, text},
 };
 
@@ -19,9 +19,6 @@ const HEADINGS: [&str; 9] =
     ["TIME", "USER", "SERVER", "METHOD", "NAME", "OUTCOME", "MS", "REQUEST ID", "REASON"];
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  mcpgate audit --user alice --since 2h\n  mcpgate audit --outcome denied --follow\n  mcpgate audit --tool delete_issue --limit 0 --json"
-)]
 pub struct Audit {
     /// Only this user's events, by name or email address
     #[arg(long)]
@@ -51,10 +48,10 @@ pub struct Audit {
     #[arg(long, value_name = "ID")]
     request_id: Option<RequestId>,
     /// From this time on: "2h" ago, "2027-01-31" (UTC) or "2027-01-31T09:00:00Z"
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = Time::read)]
     since: Option<Time>,
     /// Up to this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = Time::read)]
     until: Option<Time>,
     /// How many of the newest events to print; 0 for all
     #[arg(long, short = 'n', default_value_t = 100)]
@@ -65,18 +62,15 @@ pub struct Audit {
     /// Print each event as a line of JSON, with all its fields
     #[arg(long)]
     json: bool,
+    /// Print CSV for a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
 }
 
 impl Audit {
     pub async fn run(self, files: &Files) -> anyhow::Result<()> {
         let admin = Admin::open(files).await?;
-        let (store, mut user) = (&admin.store, self.user);
-        // A removed user is still in the trail, so an unknown name is searched for as it is.
-        if let Some(who) = &user
-            && let Ok(known) = admin.user(who).await
-        {
-            user = Some(known.name);
-        }
+        let (store, user) = (&admin.store, admin.name_in_trail(self.user).await);
         let query = Query {
             user,
             client: self.client,
@@ -90,7 +84,11 @@ impl Audit {
             since: self.since,
             until: self.until,
         };
-        let mut printer = Printer { table: (!self.json).then(|| Table::new(HEADINGS)), count: 0 };
+        let mut printer = Printer {
+            table: (!self.json).then(|| Table::new(HEADINGS)),
+            is_csv: self.csv,
+            count: 0,
+        };
         let mut last_block = 0;
         if self.limit > 0 {
             last_block = store.latest_audit_block().await?;
@@ -117,12 +115,16 @@ impl Audit {
 
 struct Printer {
     table: Option<Table<9>>,
+    is_csv: bool,
     count: usize,
 }
 
 impl Printer {
     fn print(&mut self, events: &[Event<'_>]) -> std::io::Result<()> {
         self.count += events.len();
+        if self.is_csv && !events.is_empty() {
+            return std::io::stdout().write_all(&audit::csv(events, self.count == events.len())?);
+        }
         let Some(table) = &mut self.table else {
             let mut output = std::io::BufWriter::new(std::io::stdout().lock());
             for event in events {
@@ -155,11 +157,4 @@ fn cells(event: &Event<'_>) -> [String; 9] {
         event.request_id.to_string(),
         refused.chain(observed).collect::<Vec<_>>().join("; "),
     ]
-}
-
-fn parse_time(text: &str) -> Result<Time, &'static str> {
-    let ago = humantime::parse_duration(text).ok().map(|ago| Time::now() - ago);
-    let absolute =
-        || ["", "Z", "T00:00Z"].iter().find_map(|rest| format!("{text}{rest}").parse().ok());
-    ago.or_else(absolute).ok_or(r#"write "2h", "2027-01-31" or "2027-01-31T09:00:00Z""#)
 }

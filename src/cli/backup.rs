@@ -11,16 +11,10 @@ use anyhow::Context;
 use clap::Args;
 
 use super::{
-    Files,
-    admin::Admin,
-    key,
-    output::{moment, say},
+    Files, key,
+    output::{moment, say, while_showing},
 };
-use crate::{
-    app,
-    model::text,
-    store::{self, Store},
-};
+use crate::{admin::Admin, app, model::text, store};
 
 #[derive(Args)]
 pub struct Backup {
@@ -41,7 +35,7 @@ impl Backup {
     pub(super) async fn run(self, files: &Files) -> anyhow::Result<()> {
         let (config, name) = (files.load_or_default()?, self.file.display());
         anyhow::ensure!(
-            config.database.is_some() || Store::sqlite_file(&config.data_dir).exists(),
+            super::admin::has_store(&config),
             "there is no database in {}; see --config and --data-dir",
             config.data_dir.display()
         );
@@ -55,11 +49,11 @@ impl Backup {
         let directory = std::path::absolute(&self.file)?.with_file_name("");
         let draft = tempfile::NamedTempFile::new_in(directory);
         let mut output = BufWriter::new(draft.with_context(|| format!("cannot write {name}"))?);
-        let counts = admin.store.back_up(&mut output).await?;
+        let counts = while_showing("Writing the backup", admin.store.back_up(&mut output)).await?;
         let draft = output.into_inner().map_err(io::IntoInnerError::into_error)?;
         draft.as_file().sync_all()?;
         draft.persist(&self.file)?;
-        admin.record([Admin::event("backup")]).await?;
+        admin.record([admin.event("backup")]).await?;
         say!("Wrote {} to {name}.", summary(&counts))?;
         if let Some(key) = config.key_file() {
             say!("It does not hold the key. Keep a copy of {} in another place.", key.display())?;
@@ -83,8 +77,10 @@ impl Restore {
         }
         let admin = Admin::open(files).await?;
         let keys = app::open_keys(&admin.config, &admin.store).await?;
-        let counts = admin.store.restore(backup).await.context("nothing was changed")?;
-        admin.record([Admin::event("restore")]).await?;
+        let counts = while_showing("Restoring", admin.store.restore(backup))
+            .await
+            .context("nothing was changed")?;
+        admin.record([admin.event("restore")]).await?;
         say!("Restored {}. Everyone must sign in again.", summary(&counts))?;
         key::warn_of_strays(&admin, &keys).await
     }

@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 
 use super::{
     Files,
-    explain::{self, Subject},
-    output::say,
+    output::{say, while_showing},
     reach::Reach,
 };
 use crate::{
+    admin::explain::{self, Subject},
     app::{Prepared, Route},
     backend::BackendError,
     config::{Clause, Config, Expectation, Test},
@@ -127,7 +127,11 @@ fn run_test(config: &Config, prepared: &Prepared, test: &Test) -> anyhow::Result
 async fn check_live(reach: &Reach) -> anyhow::Result<Vec<String>> {
     let (bundles, routes): (Vec<_>, Vec<_>) =
         reach.prepared.routes.iter().partition(|route| !route.server.members().is_empty());
-    let offers = join_all(routes.iter().map(|route| offer(reach, route))).await;
+    let offers = while_showing(
+        "Asking the servers",
+        join_all(routes.iter().map(|route| offer(reach, route))),
+    )
+    .await;
     reach.close().await;
     let mut problems = Vec::new();
     for (route, offer) in routes.iter().zip(&offers) {

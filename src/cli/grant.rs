@@ -5,12 +5,12 @@ use serde::Serialize;
 
 use super::{
     Files,
-    admin::Admin,
     output::{Format, moment, say},
     usage_error,
 };
 use crate::{
-    model::{Event, Grant, Id, Principal, Time, text},
+    admin::Admin,
+    model::{Grant, Id, Principal, Time, text},
     store::GrantFilter,
 };
 
@@ -60,7 +60,8 @@ impl Command {
         match self {
             Self::List { which, format } => {
                 let cells = |Listed { grant, user }: &Listed| {
-                    let [refreshed, expires] = [grant.refreshed_at, grant.expires_at].map(moment);
+                    let (used, expires) =
+                        (grant.used_at.map(moment).unwrap_or_default(), moment(grant.expires_at));
                     [
                         grant.id.to_string(),
                         user.clone(),
@@ -69,11 +70,11 @@ impl Command {
                         }),
                         grant.server.clone(),
                         grant.scope.to_string(),
-                        refreshed,
+                        used,
                         expires,
                     ]
                 };
-                let headings = ["ID", "USER", "CLIENT", "SERVER", "SCOPE", "REFRESHED", "EXPIRES"];
+                let headings = ["ID", "USER", "CLIENT", "SERVER", "SCOPE", "LAST USED", "EXPIRES"];
                 format.list(
                     &which.find(&Admin::open(files).await?).await?,
                     headings,
@@ -94,47 +95,32 @@ impl Command {
 }
 
 async fn revoke(admin: &Admin, id: Option<Id>, which: &Which) -> anyhow::Result<()> {
-    let mut doomed = which.find(admin).await?;
-    if let Some(id) = id {
-        doomed.retain(|listed| listed.grant.id == id);
-        anyhow::ensure!(
-            !doomed.is_empty(),
-            "there is no live grant {id}; see `mcpgate grant list`"
-        );
+    let ended = admin.revoke(&GrantFilter { id, ..which.filter(admin).await? }).await?;
+    if let (Some(id), 0) = (id, ended) {
+        anyhow::bail!("there is no live grant {id}; see `mcpgate grant list`");
     }
-    let ids: Vec<_> = doomed.iter().map(|listed| listed.grant.id).collect();
-    let ended = admin.store.end_grants(&ids).await?;
-    let event = |Listed { grant, user }| Event {
-        user: Some(user.into()),
-        client: Some(grant.client_id.into()),
-        server: Some(grant.server.into()),
-        grant: Some(grant.id),
-        ..Admin::event("grant revoke")
-    };
-    admin.record(doomed.into_iter().map(event)).await?;
     Ok(say!("Revoked {}.", text::counted(ended, "grant"))?)
 }
 
 impl Which {
-    async fn find(&self, admin: &Admin) -> anyhow::Result<Vec<Listed>> {
+    async fn filter(&self, admin: &Admin) -> anyhow::Result<GrantFilter<'_>> {
         let machine =
             self.user.as_deref().and_then(|who| who.strip_prefix(Principal::MACHINE_PREFIX));
         let user_id = match &self.user {
             Some(who) if machine.is_none() => Some(admin.user(who).await?.id),
             _ => None,
         };
-        let filter = GrantFilter {
+        Ok(GrantFilter {
+            id: None,
             user_id,
+            machine,
             client_id: self.client.as_deref(),
             server: self.server.as_deref(),
-        };
-        let grants = admin.store.live_grants(&filter, Time::now()).await?;
-        let is_meant =
-            |(_, label): &(Grant, String)| machine.is_none() || Some(label) == self.user.as_ref();
-        Ok(grants
-            .into_iter()
-            .filter(is_meant)
-            .map(|(grant, user)| Listed { grant, user })
-            .collect())
+        })
+    }
+
+    async fn find(&self, admin: &Admin) -> anyhow::Result<Vec<Listed>> {
+        let grants = admin.store.live_grants(&self.filter(admin).await?, Time::now()).await?;
+        Ok(grants.into_iter().map(|(grant, user)| Listed { grant, user }).collect())
     }
 }

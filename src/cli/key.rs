@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use super::{
     Files,
-    admin::Admin,
     output::{Format, say},
 };
 use crate::{
+    admin::Admin,
     app, credentials,
     keys::{self, Keys, Purpose},
     model::{Digest, Secret, text},
@@ -27,7 +27,8 @@ pub enum Command {
     List(Format),
     /// Seal and sign with a new key, and reseal what is stored. Nobody is signed out
     ///
-    /// With `secret_keys`, put the new key first there and on every replica; this then reseals.
+    /// With `secret_keys`: add the new key last on every replica, then move it first on every replica.
+    /// This then reseals.
     Rotate {
         /// Also forget the earlier keys, as after a leak. Every token stops working
         #[arg(long)]
@@ -77,7 +78,7 @@ async fn rotate(admin: &Admin, mut keys: Keys, drop_old: bool) -> anyhow::Result
         None if drop_old => anyhow::bail!("to drop a key, take it out of `secret_keys`"),
         None => anyhow::ensure!(
             keys.fingerprints().nth(1).is_some(),
-            "`secret_keys` has one key; put a new one before it, on every replica, and run this again"
+            "`secret_keys` has one key; add a new one last on every replica, then move it first, then run this again"
         ),
     }
     let resealed = |sealed: Sealed| {
@@ -94,7 +95,7 @@ async fn rotate(admin: &Admin, mut keys: Keys, drop_old: bool) -> anyhow::Result
         keys::file::replace(&file, &keys::file::read(&file, false)?[..1])?;
     }
     admin
-        .record([Admin::event(if drop_old { "key rotate and drop" } else { "key rotate" })])
+        .record([admin.event(if drop_old { "key rotate and drop" } else { "key rotate" })])
         .await?;
     let tokens =
         if drop_old { "Earlier tokens no longer work" } else { "Earlier tokens keep working" };

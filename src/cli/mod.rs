@@ -6,6 +6,7 @@ mod backup;
 mod check;
 mod client;
 mod demo;
+mod doctor;
 mod explain;
 mod grant;
 mod import;
@@ -18,7 +19,7 @@ mod serve;
 mod user;
 
 use std::{
-    io::ErrorKind,
+    io::{ErrorKind, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -43,40 +44,61 @@ struct Cli {
     files: Files,
 }
 
+/// The end of a command's help.
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  mcpgate ", $line),+) };
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Try the gateway in front of a small built-in MCP server
+    #[command(after_help = examples!("demo", "demo --listen 127.0.0.1:9000"))]
     Demo(serve::Listening),
     /// Run the gateway, from the config file or for one --url or command
+    #[command(after_help = examples!("serve", "serve --url http://127.0.0.1:3000/mcp", "serve --env API_KEY -- npx -y some-mcp-server"))]
     Serve(serve::Serve),
     /// Write a commented config file
+    #[command(after_help = examples!("init", "init --from ~/.cursor/mcp.json"))]
     Init(init::Init),
     /// Validate the config file and run its [[tests]]
+    #[command(after_help = examples!("check", "check --live"))]
     Check(check::Check),
+    /// Find out why a client cannot connect; exit 1 if anything is wrong
+    #[command(after_help = examples!("doctor", "doctor --user alice"))]
+    Doctor(doctor::Doctor),
     /// Show how the rules and limits treat one call; exit 1 if it is refused
-    Explain(explain::Explain),
+    #[command(after_help = examples!("explain --user alice --server tracker --tool create_issue --args '{\"project\":\"ENG-1\"}'"))]
+    Explain(crate::admin::explain::Inquiry),
     /// Write mcpgate.lock, after which new and changed tools are withheld
+    #[command(after_help = examples!("pin", "pin tracker --check"))]
     Pin(pin::Pin),
     /// Search or follow the audit trail
+    #[command(after_help = examples!("audit --user alice --since 2h", "audit --outcome denied --follow", "audit --tool delete_issue --limit 0 --csv"))]
     Audit(audit::Audit),
     /// Manage users
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples!("user invite alice --group eng", "user disable alice@example.com"))]
     User(user::Command),
     /// List or revoke what people have allowed applications
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples!("grant list --user alice", "grant revoke --server tracker"))]
     Grant(grant::Command),
     /// List or remove client applications
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples!("client list --json", "client remove https://app.example.com/client.json"))]
     Client(client::Command),
     /// List or rotate the keys that seal tokens and stored secrets
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples!("key list", "key rotate"))]
     Key(key::Command),
     /// Save users, clients and the audit trail to a file, also while the gateway runs
+    #[command(after_help = examples!("backup mcpgate.backup"))]
     Backup(backup::Backup),
     /// Bring back what a backup holds, and sign everyone out
+    #[command(after_help = examples!("restore mcpgate.backup --yes"))]
     Restore(backup::Restore),
     /// Print the JSON Schema of the config file
+    #[command(after_help = examples!("schema > mcpgate.schema.json"))]
     Schema,
+    /// Print a shell's completions
+    #[command(after_help = examples!("completions bash > ~/.local/share/bash-completion/completions/mcpgate", "completions fish | source"))]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args, Clone)]
@@ -122,8 +144,10 @@ impl Files {
 
 pub fn main() -> ExitCode {
     let Cli { command, files } = Cli::parse();
-    let gives_verdict =
-        matches!(command, Command::Check(_) | Command::Explain(_) | Command::Pin(_));
+    let gives_verdict = matches!(
+        command,
+        Command::Check(_) | Command::Doctor(_) | Command::Explain(_) | Command::Pin(_)
+    );
     match actix_web::rt::System::new().block_on(run(command, &files)) {
         Ok(code) => code,
         // Whoever reads our output, such as `head`, has seen enough. A verdict that was not
@@ -145,7 +169,8 @@ pub fn main() -> ExitCode {
 async fn run(command: Command, files: &Files) -> anyhow::Result<ExitCode> {
     let succeeded = match command {
         Command::Check(check) => check.run(files).await?,
-        Command::Explain(explain) => explain.run(files).await?,
+        Command::Explain(inquiry) => explain::run(inquiry, files).await?,
+        Command::Doctor(doctor) => doctor.run(files).await?,
         Command::Pin(pin) => pin.run(files).await?,
         Command::Demo(listening) => demo::run(files, listening).await.map(|()| true)?,
         Command::Serve(serve) => serve.run(files).await.map(|()| true)?,
@@ -157,6 +182,11 @@ async fn run(command: Command, files: &Files) -> anyhow::Result<ExitCode> {
         Command::Key(command) => command.run(files).await.map(|()| true)?,
         Command::Backup(backup) => backup.run(files).await.map(|()| true)?,
         Command::Restore(restore) => restore.run(files).await.map(|()| true)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mcpgate", &mut script);
+            std::io::stdout().write_all(&script).map(|()| true)?
+        }
         Command::Schema => say!("{:#}", Config::schema().to_value()).map(|()| true)?,
     };
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })

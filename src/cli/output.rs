@@ -1,9 +1,15 @@
 //! Tables and JSON. Clients and servers choose many of the names, so a cell is always plain text.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
+use anstyle::{AnsiColor, Style};
 use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use crate::model::{Time, text};
 
@@ -15,6 +21,29 @@ macro_rules! say {
     }};
 }
 pub(super) use say;
+
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// In colour only if standard output is a terminal, and `NO_COLOR` is not set.
+pub fn paint(style: Style, text: &str) -> String {
+    match anstream::AutoStream::choice(&io::stdout()) {
+        anstream::ColorChoice::Never => text.to_owned(),
+        _ => format!("{style}{text}{style:#}"),
+    }
+}
+
+/// Shows that `work` goes on, if standard error is a terminal.
+pub async fn while_showing<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
+    let style =
+        ProgressStyle::with_template("{spinner} {msg} ({elapsed})").expect("the template is valid");
+    let spinner = ProgressBar::new_spinner().with_style(style).with_message(doing);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    let outcome = work.await;
+    spinner.finish_and_clear();
+    outcome
+}
 
 #[derive(Args)]
 pub struct Format {
@@ -60,12 +89,15 @@ impl<const N: usize> Table<N> {
         let rows: Vec<_> =
             self.headings.take().into_iter().chain(rows).map(|row| row.map(plain)).collect();
         for (column, width) in self.widths.iter_mut().enumerate() {
-            *width = rows.iter().map(|row| row[column].chars().count()).fold(*width, usize::max);
+            *width = rows.iter().map(|row| row[column].width()).fold(*width, usize::max);
         }
         let mut output = io::BufWriter::new(io::stdout().lock());
         for row in rows {
-            let cells: Vec<_> =
-                row.iter().zip(self.widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            let cells: Vec<_> = row
+                .iter()
+                .zip(self.widths)
+                .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width()))
+                .collect();
             writeln!(output, "{}", cells.join("  ").trim_end())?;
         }
         output.flush()

@@ -1,17 +1,21 @@
 //! `mcpgate pin`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
 use futures_util::future::join_all;
-use similar::TextDiff;
 
-use super::{Files, explain::named_server, output::say, reach::Reach};
+use super::{
+    Files,
+    output::{BAD, GOOD, paint, say, while_showing},
+    reach::Reach,
+};
 use crate::{
+    admin::explain::named_server,
     app::Route,
     model::text,
-    pins::{Definitions, Lock, survey},
+    pins::{Definitions, Difference, Lock, survey},
 };
 
 #[derive(Args)]
@@ -50,7 +54,9 @@ impl Pin {
             let found = survey(&route.backend, &reach.behalf(route).await?).await;
             found.map_err(|error| anyhow::anyhow!(error.diagnosis()))
         };
-        let surveys = join_all(routes.iter().map(|route| ask(route))).await;
+        let surveys =
+            while_showing("Asking the servers", join_all(routes.iter().map(|route| ask(route))))
+                .await;
         reach.close().await;
 
         let (mut differs, mut has_failed) = (false, false);
@@ -98,22 +104,18 @@ fn report(
             say!("{server} {state} {}.", counts.collect::<Vec<_>>().join(", ")).map(|()| true)?
         );
     };
-    let mut pinned = pinned.clone();
-    pinned.settle();
-    let (old, new) = (pinned.by_name(), found.by_name());
-    for what in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-        let (before, after) = (old.get(what), new.get(what));
-        let change = match (before, after) {
-            _ if before == after => continue,
-            (None, _) => "new",
-            (_, None) => "removed",
-            _ => "changed",
-        };
-        let [before, after] = [before, after].map(|text| text.map_or("", String::as_str));
-        say!("{server}: {change}: {what}\n{}", TextDiff::from_lines(before, after).unified_diff())?;
+    let differences = pinned.differences(found);
+    for Difference { what, change, diff } in &differences {
+        say!("{server}: {change}: {what}")?;
+        for line in diff.lines() {
+            let style =
+                [('+', GOOD), ('-', BAD)].into_iter().find(|(sign, _)| line.starts_with(*sign));
+            say!("{}", paint(style.map(|(_, style)| style).unwrap_or_default(), line))?;
+        }
+        say!()?;
     }
-    if old == new {
+    if differences.is_empty() {
         say!("{server} is as pinned.")?;
     }
-    Ok(old != new)
+    Ok(!differences.is_empty())
 }

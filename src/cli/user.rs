@@ -7,13 +7,13 @@ use clap::{Args, Subcommand};
 
 use super::{
     Files,
-    admin::Admin,
     output::{Format, moment, say},
 };
 use crate::{
-    config::Barrier,
-    identity::Passwords,
-    model::{Event, Secret, User, text},
+    admin::{Admin, Attributes},
+    app,
+    identity::{PasswordLink, Passwords},
+    model::{Secret, User, text},
     store::UserChange,
 };
 
@@ -27,6 +27,14 @@ pub enum Command {
         #[command(flatten)]
         attributes: Attributes,
     },
+    /// Add a local user, and print a link at which they choose their password
+    Invite {
+        name: String,
+        #[command(flatten)]
+        attributes: Attributes,
+    },
+    /// Print a link at which a local user chooses a new password
+    Reset { name: String },
     /// List the users
     List(Format),
     /// Change a local user's address, groups or claims, which also cuts their open streams
@@ -67,34 +75,29 @@ pub struct PasswordSource {
     password_stdin: bool,
 }
 
-#[derive(Args)]
-pub struct Attributes {
-    /// Their address, for `email:` in the config
-    #[arg(long)]
-    email: Option<String>,
-    /// Put them in this group; may be repeated
-    #[arg(long, value_name = "GROUP")]
-    group: Vec<String>,
-    /// An attribute for `per = ["claim:NAME"]` and `user.claims`; an empty value removes it
-    #[arg(long, value_name = "NAME=VALUE")]
-    claim: Vec<String>,
-    /// Mark them as an administrator
-    #[arg(long)]
-    admin: bool,
-}
-
 impl Command {
     pub async fn run(self, files: &Files) -> anyhow::Result<()> {
-        let admin = Admin::open(files).await?;
+        let admin = &Admin::open(files).await?;
+        let new_user = |name: &str, attributes: Attributes| {
+            attributes.applied_to(User::local(name).map_err(anyhow::Error::msg)?)
+        };
+        let change = async |user: &User, change: UserChange<'_>, done: &str| {
+            admin.change_user(user, change).await?;
+            Ok(say!("{done} {}.", text::printable(&user.name))?)
+        };
         match self {
             Self::Add { name, password, attributes } => {
-                let user =
-                    attributes.applied_to(User::local(&name).map_err(anyhow::Error::msg)?)?;
-                let is_added = admin.store.add_user(&user, &password.hash().await?).await?;
-                anyhow::ensure!(is_added, "the user {} exists already", user.name);
-                report(&admin, &user, "user add", "Added").await
+                let user = new_user(&name, attributes)?;
+                admin.add_user(&user, Some(&password.hash().await?)).await?;
+                Ok(say!("Added {}.", user.name)?)
             }
-            Self::List(format) => list(&admin, &format).await,
+            Self::Invite { name, attributes } => {
+                let user = new_user(&name, attributes)?;
+                admin.add_user(&user, None).await?;
+                print_link(admin, &user).await
+            }
+            Self::Reset { name } => print_link(admin, &admin.local_user(&name).await?).await,
+            Self::List(format) => list(admin, &format).await,
             Self::Edit { who, attributes, remove_group, no_admin } => {
                 let mut user = attributes.applied_to(admin.local_user(&who).await?)?;
                 for group in &remove_group {
@@ -105,63 +108,43 @@ impl Command {
                     );
                 }
                 user.admin &= !no_admin;
-                admin.store.change_user(user.id, UserChange::Attributes(&user)).await?;
-                report(&admin, &user, "user edit", "Changed").await
+                change(&user, UserChange::Attributes(&user), "Changed").await
             }
             Self::Disable { who } => {
-                change(&admin, &who, UserChange::Disable, "user disable", "Disabled").await
+                change(&admin.user(&who).await?, UserChange::Disable, "Disabled").await
             }
             Self::Enable { who } => {
-                change(&admin, &who, UserChange::Enable, "user enable", "Enabled").await
+                change(&admin.user(&who).await?, UserChange::Enable, "Enabled").await
             }
             Self::Remove { who } => {
-                change(&admin, &who, UserChange::Remove, "user remove", "Removed").await
+                change(&admin.user(&who).await?, UserChange::Remove, "Removed").await
             }
             Self::ResetTotp { name } => {
                 change(
-                    &admin,
-                    &name,
+                    &admin.user(&name).await?,
                     UserChange::RemoveTotp,
-                    "user reset-totp",
                     "Removed the second factor of",
                 )
                 .await
             }
             Self::Passwd { name, password } => {
-                let user = admin.local_user(&name).await?;
-                admin
-                    .store
-                    .change_user(user.id, UserChange::Password(&password.hash().await?))
-                    .await?;
-                report(
-                    &admin,
-                    &user,
-                    "user passwd",
-                    "Changed the password, and ended the grants and sign-ins, of",
-                )
-                .await
+                let (user, hash) = (admin.local_user(&name).await?, password.hash().await?);
+                let done = "Changed the password, and ended the grants and sign-ins, of";
+                change(&user, UserChange::Password(&hash), done).await
             }
         }
     }
 }
 
-async fn change(
-    admin: &Admin,
-    who: &str,
-    change: UserChange<'_>,
-    act: &'static str,
-    done: &str,
-) -> anyhow::Result<()> {
-    let user = admin.user(who).await?;
-    admin.store.change_user(user.id, change).await?;
-    report(admin, &user, act, done).await
-}
-
-async fn report(admin: &Admin, user: &User, act: &'static str, done: &str) -> anyhow::Result<()> {
-    let mut event = Event { name: Some(user.name.as_str().into()), ..Admin::event(act) };
-    event.set_user(user);
-    admin.record([event]).await?;
-    Ok(say!("{done} {}.", text::printable(&user.name))?)
+async fn print_link(admin: &Admin, user: &User) -> anyhow::Result<()> {
+    let keys = app::open_keys(&admin.config, &admin.store).await?;
+    let link = admin.password_link(&keys, user).await?;
+    eprintln!(
+        "Give {} this link. It works once, for {}:",
+        user.name,
+        text::wait_in_words(PasswordLink::LIFETIME)
+    );
+    Ok(say!("{}", link.expose())?)
 }
 
 async fn list(admin: &Admin, format: &Format) -> anyhow::Result<()> {
@@ -172,14 +155,8 @@ async fn list(admin: &Admin, format: &Format) -> anyhow::Result<()> {
             .into_iter()
             .chain(user.groups.iter().map(String::as_str))
             .collect();
-        let status = match admin.config.lets_in(user) {
-            Ok(()) => "active",
-            Err(Barrier::Disabled) => "disabled",
-            Err(Barrier::Deprovisioned) => "deprovisioned",
-            Err(Barrier::NeedsTotp) => "needs TOTP",
-            Err(Barrier::NoProvider | Barrier::NotAllowed) => "not allowed",
-        };
-        let role = if user.admin { "admin" } else { "user" };
+        let status = admin.config.status_of(user);
+        let role = if admin.config.is_admin(user) { "admin" } else { "user" };
         [
             user.name.clone(),
             user.email.clone().or(user.login.clone()).unwrap_or_default(),
@@ -196,42 +173,6 @@ async fn list(admin: &Admin, format: &Format) -> anyhow::Result<()> {
         cells,
         "No users yet. Add one with `mcpgate user add NAME`.",
     )
-}
-
-impl Attributes {
-    fn applied_to(self, mut user: User) -> anyhow::Result<User> {
-        let is_word = |word: &str| {
-            (1..=254).contains(&word.len())
-                && word.trim() == word
-                && !word.contains(text::is_deceptive)
-        };
-        if let Some(email) = self.email {
-            let is_address =
-                is_word(&email) && email.split('@').filter(|part| !part.is_empty()).count() == 2;
-            anyhow::ensure!(is_address || email.is_empty(), "{email:?} is not an email address");
-            user.email = is_address.then(|| email.to_ascii_lowercase());
-        }
-        for group in self.group {
-            // A slash is kept for the groups of identity providers.
-            anyhow::ensure!(
-                is_word(&group) && !group.contains(['/', '*', ',']),
-                "{group:?} is not a group name: it has no / * or comma; repeat --group for several"
-            );
-            user.groups.insert(group);
-        }
-        for claim in &self.claim {
-            match claim
-                .split_once('=')
-                .filter(|(name, _)| is_word(name))
-                .context("write a claim as NAME=VALUE")?
-            {
-                (name, "") => user.claims.remove(name),
-                (name, value) => user.claims.insert(name.to_owned(), value.into()),
-            };
-        }
-        user.admin |= self.admin;
-        Ok(user)
-    }
 }
 
 impl PasswordSource {

@@ -39,6 +39,28 @@ impl Config {
         })
     }
 
+    pub fn is_admin(&self, user: &User) -> bool {
+        user.admin || self.admins.includes(&Principal::person(user.clone()))
+    }
+
+    /// Whether they can sign in, in a word or two.
+    pub fn status_of(&self, user: &User) -> &'static str {
+        match self.lets_in(user) {
+            Ok(()) => "active",
+            Err(Barrier::Disabled) => "disabled",
+            Err(Barrier::Deprovisioned) => "deprovisioned",
+            Err(Barrier::NeedsTotp) => "needs TOTP",
+            Err(Barrier::NoProvider | Barrier::NotAllowed) => "not allowed",
+        }
+    }
+
+    pub(super) fn check_admins(&self) -> Result<(), String> {
+        match self.admins.0.iter().find(|who| matches!(who, Who::Everyone | Who::Machine(_))) {
+            Some(who) => Err(format!("`admins` names users, groups or addresses, and not `{who}`")),
+            None => self.check_who(&self.admins),
+        }
+    }
+
     /// Whether a principal may use a server through a client.
     pub fn opens(&self, server: &Server, principal: &Principal, client_id: &str) -> bool {
         server.admits(principal) && self.pairs(client_id, server)

@@ -53,7 +53,7 @@ pub struct AuthFile {
     authorize_url: Option<Text<Endpoint>>,
     /// Where tokens come from, instead of discovering it.
     token_url: Option<Text<Endpoint>>,
-    /// The scopes to ask for. Default: those that the server names.
+    /// The scopes to ask for. Default: for `oauth` those that the server names, and otherwise none.
     scopes: Option<Vec<String>>,
     /// The `resource` to ask for; `""` sends none. Default: the server's `url`.
     resource: Option<String>,

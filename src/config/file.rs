@@ -21,9 +21,9 @@ use super::{
     server::{Server, ServerFile},
     site::{Origin, Site},
     source::{ConfigError, Place, Source, did_you_mean},
-    values::{Lapse, Network, SecretSource, Text},
+    values::{Lapse, Network, SecretSource, Text, parsed},
 };
-use crate::model::{BASE_SCOPE, GrantType, member};
+use crate::model::{BASE_SCOPE, GrantType, Who, WhoList, member};
 
 const MAX_MEMBERS: usize = 256;
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
@@ -51,6 +51,9 @@ pub struct File {
     redis: Option<Spanned<SecretSource>>,
     /// The proxies whose `X-Forwarded-For` counts. Default: none.
     trusted_proxies: Vec<Text<Network>>,
+    /// Who may use `/admin`, besides the local users who were made with `--admin`.
+    #[schemars(with = "Vec<String>")]
+    admins: Option<Spanned<Vec<Text<Who>>>>,
     /// Web origins whose scripts may call the servers, besides the gateway's own. A loopback
     /// gateway also accepts loopback origins.
     allowed_origins: Vec<Text<Origin>>,
@@ -129,6 +132,8 @@ impl File {
 
         let scope_places: Vec<_> =
             self.scopes.keys().map(|name| source.place(name.span())).collect();
+        let admins_place =
+            self.admins.as_ref().map_or(source.whole(), |list| source.place(list.span()));
         let data_dir = self.data_dir.unwrap_or_else(|| "mcpgate-data".into());
         let mut config = Config {
             site_follows_listener: public_url.is_none(),
@@ -152,6 +157,7 @@ impl File {
             default_server: self.default_server.map(Spanned::into_inner),
             workers: self.workers.map(|workers| workers.get().into()),
             redis: self.redis,
+            admins: WhoList(self.admins.map(|list| parsed(list.into_inner())).unwrap_or_default()),
             drain_delay: self
                 .drain_delay
                 .unwrap_or(Text::seconds(if is_local { 0 } else { 5 }))
@@ -181,6 +187,7 @@ impl File {
         if !config.audit.writes_to_stdout() {
             config.audit.output = config.audit.output.map(|output| config.source.path(&output));
         }
+        config.check_admins().map_err(|error| admins_place.error(error))?;
         check_scopes(&config, &scope_places)?;
         check_callers(&config, &server_places, &provider_places)?;
         Ok(config)

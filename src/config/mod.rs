@@ -17,6 +17,7 @@ mod site;
 mod source;
 mod transport;
 mod values;
+mod warnings;
 
 use std::{
     collections::BTreeMap,
@@ -46,7 +47,7 @@ pub use source::{ConfigError, Place, Source, did_you_mean};
 pub use transport::{Eras, Flavour, Isolate, Program, Remote, Sandbox, Transport, USER_DIR};
 pub use values::{Budget, Period, SecretSource};
 
-use crate::model::{Scopes, Who};
+use crate::model::{Scopes, WhoList};
 
 const MAX_FILE_SIZE: u64 = 8 << 20;
 
@@ -73,6 +74,7 @@ pub struct Config {
     pub workers: Option<usize>,
     pub tls: Option<Tls>,
     pub redis: Option<Spanned<SecretSource>>,
+    admins: WhoList,
     pub drain_delay: Duration,
     pub drain_timeout: Duration,
     pub metrics: Option<SocketAddr>,
@@ -238,35 +240,6 @@ impl Config {
                     .flat_map(|limit| &limit.per)
                     .any(|per| matches!(per, Per::Claim(claim) if claim == name))
         })
-    }
-
-    /// Settings that work, but probably not as their author hopes.
-    pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        for provider in self.providers.iter().filter(|p| p.preset.is_public && p.tenants.is_empty())
-        {
-            if provider.allow.0.iter().any(|who| matches!(who, Who::Everyone)) {
-                warnings.push(format!(
-                    "`providers.{}` lets in anyone with a {} account",
-                    provider.name, provider.title
-                ));
-            }
-        }
-        if self.redis.is_some() && self.database.is_none() {
-            warnings
-                .push("`redis` shares rates between replicas, but replicas need `database`".into());
-        }
-        if self.tokens.access_ttl.get().as_secs() < 600 {
-            warnings.push("`tokens.access_ttl` is under 10 minutes, so some clients refresh before every call".into());
-        }
-        if !self.site.is_loopback && self.tls.is_none() && self.trusted_proxies.is_empty() {
-            warnings.push(
-                "`public_url` is https, but there is no `[tls]`; name the proxy in `trusted_proxies`, \
-                 or all callers share its address"
-                    .into(),
-            );
-        }
-        warnings
     }
 }
 

@@ -205,6 +205,10 @@ fn check(provider: &Provider) -> Result<(), String> {
             .is_ok_and(|url| url.is_protected() && url.0.query().is_none())
         {
             "`issuer` must be an https URL without a query".into()
+        } else if provider.issuer.trim_end_matches('/') == "https://accounts.google.com"
+            && provider.kind != ProviderKind::Google
+        {
+            r#"anyone can have an account at this issuer; use `type = "google"`, which checks the Workspace"#.into()
         } else if provider.allow.0.is_empty() {
             "`allow` is empty, so nobody could sign in".into()
         } else if let Some(who) = provider.allow.0.iter().find(is_foreign) {

@@ -172,6 +172,11 @@ impl Server {
         !self.path.is_empty()
     }
 
+    /// Whether some who can sign in may not use it.
+    pub fn is_exclusive(&self) -> bool {
+        self.clients.is_some() || !self.allow.0.iter().any(|who| matches!(who, Who::Everyone))
+    }
+
     pub fn tells_users_apart(&self) -> bool {
         let has_own_process =
             self.program().is_some_and(|program| program.isolate != Isolate::Shared);

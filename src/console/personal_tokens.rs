@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix_web::{HttpResponse, http::StatusCode};
 use askama::Template;
 
-use super::{account::day, posted};
+use super::{posted, words::day};
 use crate::{
     access::GrantError,
     config::Config,
@@ -96,11 +96,15 @@ pub async fn revoke(visit: Visit, body: SmallBody) -> HttpResponse {
             .await?;
         let grant = grant.filter(|grant| grant.user_id == Some(user.id));
         let grant = grant.ok_or_else(|| {
-            Problem::new(StatusCode::NOT_FOUND, "Nothing here", "you have no such token")
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                "Nothing here",
+                "you have no such token or application",
+            )
         })?;
         describe(&grant, &mut event);
         visit.app.access.end(grant.id).await?;
-        Ok(pages::redirect("/account"))
+        Ok(pages::redirect("/account?done=revoke"))
     }
     .await;
     pages::conclude(&visit, event, result).await

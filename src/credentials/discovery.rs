@@ -180,7 +180,12 @@ impl Search<'_> {
                 .map(|(url, _)| url),
             issuer: metadata["issuer"].as_str().map(str::to_owned),
             sends_issuer: metadata["authorization_response_iss_parameter_supported"] == true,
-            scopes: upstream.scopes.clone().unwrap_or(scopes),
+            // Nobody is asked to consent to what the operator's own secret buys.
+            scopes: upstream
+                .scopes
+                .clone()
+                .or(self.credentials.server.needs_connection().then_some(scopes))
+                .unwrap_or_default(),
             client,
         })
     }

@@ -73,8 +73,8 @@ pub struct Vault {
 #[derive(Clone, Copy)]
 pub struct Holder<'a> {
     pub actor: &'a Actor,
-    /// Stands for the actor and their connections as they are now.
-    pub serial: u64,
+    /// Stands for the actor and their connections as they are now. Without one nothing is remembered.
+    pub serial: Option<u64>,
 }
 
 /// One server's credentials.
@@ -134,8 +134,10 @@ impl Credentials {
         refused: Option<&Credential>,
     ) -> Result<Credential, CredentialError> {
         let now = Time::now();
-        if let Some(lease) =
-            self.warm.get(&holder.serial).filter(|lease| lease.serves(now, refused))
+        if let Some(lease) = holder
+            .serial
+            .and_then(|serial| self.warm.get(&serial))
+            .filter(|lease| lease.serves(now, refused))
         {
             return Ok(lease.credential);
         }
@@ -151,9 +153,12 @@ impl Credentials {
                 (_, Some(user)) => Box::pin(self.personal(vault, user.id, refused)).await,
                 (_, None) => Err(CredentialError::NoPerson),
             };
-        let lease = lease.inspect_err(|_| _ = self.warm.remove(&holder.serial))?;
-        self.warm.insert(holder.serial, lease.clone());
-        Ok(lease.credential)
+        match (holder.serial, &lease) {
+            (Some(serial), Ok(lease)) => self.warm.insert(serial, lease.clone()),
+            (Some(serial), Err(_)) => _ = self.warm.remove(&serial),
+            (None, _) => {}
+        }
+        Ok(lease?.credential)
     }
 
     fn lease(

@@ -154,7 +154,7 @@ async fn filter_result(
         }
     }
     // What a server tells one user, by their own credential or process, is not for a shared cache.
-    let restricts = restricts || route.server.tells_users_apart();
+    let restricts = restricts || route.server.tells_users_apart() || route.server.is_exclusive();
     match &answer.cache_scope {
         Some(scope) if restricts => splices.replace(scope.clone(), PRIVATE),
         None if restricts && answer.is_stateless && !answer.lists.is_empty() => {

@@ -165,7 +165,7 @@ impl Gateway {
         refused: Option<&Credential>,
     ) -> Result<Option<Credential>, Box<Refusal>> {
         let Some(credentials) = &self.route.credentials else { return Ok(None) };
-        let holder = Holder { actor: caller.actor(), serial: caller.serial() };
+        let holder = Holder { actor: caller.actor(), serial: Some(caller.serial()) };
         Ok(Some(
             credentials.get(&self.app.vault, holder, refused).await.map_err(Refusal::Credential)?,
         ))

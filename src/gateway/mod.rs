@@ -34,6 +34,7 @@ use actix_web::{
 };
 use tokio::sync::watch;
 
+pub use respond::forbid_buffering;
 pub use worker::Worker;
 
 use audit::Exchange;

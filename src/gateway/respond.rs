@@ -47,20 +47,24 @@ pub fn with_reply(mut exchange: Exchange, reply: Reply) -> HttpResponse {
     let body = match (reply.body, exchange.caller.clone()) {
         (Body::Whole(bytes), _) => BoxBody::new(bytes),
         (Body::Events(events), Some(caller)) => {
-            let headers = response.headers_mut();
-            headers.insert(
-                header::CACHE_CONTROL,
-                HeaderValue::from_static("no-cache, no-store, no-transform"),
-            );
-            headers.insert(
-                const { HeaderName::from_static("x-accel-buffering") },
-                HeaderValue::from_static("no"),
-            );
+            forbid_buffering(response.headers_mut());
             BoxBody::new(BodyStream::new(stream::relay(exchange, caller, events)))
         }
         (Body::Events(_), None) => BoxBody::new(()),
     };
     response.set_body(body)
+}
+
+/// Asks proxies to pass each event of a stream on as it comes.
+pub fn forbid_buffering(headers: &mut header::HeaderMap) {
+    headers.insert(
+        header::CACHE_CONTROL,
+        HeaderValue::from_static("no-cache, no-store, no-transform"),
+    );
+    headers.insert(
+        const { HeaderName::from_static("x-accel-buffering") },
+        HeaderValue::from_static("no"),
+    );
 }
 
 pub async fn with_refusal(

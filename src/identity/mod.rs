@@ -1,11 +1,13 @@
 //! Users: who they are, and how they prove it.
 
+mod link;
 mod passwords;
 mod providers;
 mod totp;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
+pub use link::PasswordLink;
 pub use passwords::{MIN_LENGTH as MIN_PASSWORD_LENGTH, PasswordError, Passwords};
 
 pub use providers::{Asserted, Login, Provider, ProviderError, Providers};

@@ -68,6 +68,10 @@ purposes! {
     Cursor = "cursor",
     /// What the gateway keeps for itself.
     Own = "own secret",
+    /// The link at which a local user chooses a password.
+    PasswordLink = "password link",
+    /// Lets `doctor` see what reaches the gateway.
+    Probe = "probe",
 }
 
 struct Key {

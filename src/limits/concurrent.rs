@@ -14,6 +14,10 @@ pub struct Slot {
 }
 
 impl Slots {
+    pub fn taken(&self, key: &str) -> u32 {
+        self.0.lock().get(key).copied().unwrap_or_default()
+    }
+
     /// Takes one of `key`'s `count` slots, and says how many are left.
     pub fn take(&self, key: &str, count: u32) -> Option<(Slot, u32)> {
         let key = Arc::<str>::from(key);

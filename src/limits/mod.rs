@@ -19,7 +19,7 @@ pub use meter::{Meter, Meters};
 pub use quota::Quotas;
 use quota::{Kept, Spent, period_end};
 pub use rate::Rate;
-use shared::Draw;
+use shared::{Draw, Mode};
 pub use shared::{Redis, SharedRates};
 
 use crate::{
@@ -173,8 +173,8 @@ async fn draw_rates(shared: &SharedRates, readings: &mut [Reading<'_>], charge: 
         if let Counter::Rate(rate) = &meter.counter {
             let mut key = meter.identity.clone();
             meter.write_key(&mut key, charge);
-            let is_enforced = meter.limit.clause.is_enforced();
-            draws.push(Draw { rate, key: Digest::of(&key), is_enforced });
+            let mode = if meter.limit.clause.is_enforced() { Mode::Enforce } else { Mode::Observe };
+            draws.push(Draw { rate, key: Digest::of(&key), mode });
             places.push((reading, &**rate, key));
         }
     }
@@ -190,6 +190,39 @@ async fn draw_rates(shared: &SharedRates, readings: &mut [Reading<'_>], charge: 
             break;
         }
     }
+}
+
+/// What is left of each budget, and what a full one has. It spends nothing.
+pub async fn balances(
+    budgets: &[(&Meter, Charge<'_>)],
+    quotas: &Quotas,
+    shared: Option<&SharedRates>,
+) -> Result<Vec<(i64, i64)>, StoreError> {
+    let (mut balances, mut draws, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    for (meter, charge) in budgets {
+        let mut whole_key = meter.identity.clone();
+        meter.write_key(&mut whole_key, charge);
+        let key = &whole_key[meter.identity.len()..];
+        balances.push(match &meter.counter {
+            Counter::Rate(rate) => {
+                draws.push(Draw { rate, key: Digest::of(&whole_key), mode: Mode::Look });
+                places.push(balances.len());
+                (rate.left(key).into(), rate.burst.get().into())
+            }
+            Counter::Quota(budget) => {
+                (quotas.left(&whole_key, *budget, charge.now).await?, budget.count.get().into())
+            }
+            Counter::Concurrent { slots, count } => {
+                (count.saturating_sub(slots.taken(key)).into(), (*count).into())
+            }
+        });
+    }
+    if let Some(shared) = shared.filter(|shared| shared.is_up() && !draws.is_empty()) {
+        for (place, left) in places.into_iter().zip(shared.take(&draws).await.unwrap_or_default()) {
+            balances[place].0 = left.unwrap_or_default().into();
+        }
+    }
+    Ok(balances)
 }
 
 /// What counts as one address: an IPv6 host has a whole /64 to choose from.

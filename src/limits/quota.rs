@@ -3,13 +3,14 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use jiff::{ToSpan, tz::TimeZone};
 use parking_lot::Mutex;
 
 use crate::{
     config::{Budget, Period},
     model::{Digest, Time},
-    store::{Store, StoreError},
+    store::{self, Store, StoreError},
 };
 
 /// A block is this fraction of what is left, so blocks shrink to one call near the limit.
@@ -29,6 +30,7 @@ pub struct Quotas {
 /// One key's budget in one period.
 struct Account {
     name: Digest,
+    opened_at: Time,
     period_end: Time,
     balance: Mutex<Balance>,
     leasing: Arc<tokio::sync::Mutex<()>>,
@@ -92,13 +94,18 @@ impl Quotas {
                         balance.held + balance.unleased,
                     )));
                 }
-                if now < balance.empty_until {
+                if now < balance.empty_until
+                    && now.distance(balance.empty_until) <= RECHECK_EMPTY * 2
+                {
                     return Ok(None);
                 }
             }
             // Look once more after waiting for the turn: whoever had it has leased a block.
             let Some(turn) = turn.take() else {
-                turn = Some(account.leasing.clone().lock_owned().await);
+                turn = Some(
+                    store::in_time(account.leasing.clone().lock_owned().map(Ok::<_, StoreError>))
+                        .await?,
+                );
                 continue;
             };
             // In a task of its own, since a client that leaves now must not waste the block.
@@ -109,6 +116,18 @@ impl Quotas {
             });
             leasing.await.map_err(|_| sqlx::Error::WorkerCrashed)??;
         }
+    }
+
+    /// What other replicas have leased counts as spent.
+    pub async fn left(&self, key: &str, budget: Budget, now: Time) -> Result<i64, StoreError> {
+        let leased = self
+            .store
+            .leased_quota(Digest::of(key).as_str(), period_end(budget.period, now))
+            .await?;
+        let account =
+            self.accounts.lock().get(key).filter(|account| now < account.period_end).cloned();
+        let held = account.map_or(0, |account| account.balance.lock().held);
+        Ok((i64::from(budget.count.get()) - leased).max(0) + held)
     }
 
     /// Hands back to the store what accounts hold that were last used before `time`.
@@ -129,11 +148,16 @@ impl Quotas {
 
     fn account(&self, key: &str, period: Period, now: Time) -> Arc<Account> {
         let mut accounts = self.accounts.lock();
-        if let Some(account) = accounts.get(key).filter(|account| now < account.period_end) {
+        // One from the future is left over from a clock that was wrong. A call's `now` may be a little old.
+        let is_current = |account: &&Arc<Account>| {
+            now < account.period_end && account.opened_at <= now + Duration::from_mins(2)
+        };
+        if let Some(account) = accounts.get(key).filter(is_current) {
             return account.clone();
         }
         let account = Arc::new(Account {
             name: Digest::of(key),
+            opened_at: now,
             period_end: period_end(period, now),
             balance: Mutex::default(),
             leasing: Arc::default(),

@@ -76,6 +76,14 @@ impl<C: Clock> Rate<C> {
         }
     }
 
+    /// How many calls `key` could make right now.
+    pub fn left(&self, key: impl Hash) -> u32 {
+        let hash = self.hasher.hash_one(key);
+        let due = self.table.shard(hash).lock().due.get(&hash).copied().unwrap_or_default();
+        let owed = due.saturating_sub(self.elapsed()).div_ceil(Nanos::from(self.interval).as_u64());
+        self.burst.get().saturating_sub(owed.try_into().unwrap_or(u32::MAX))
+    }
+
     /// Undoes a `take`, for throttles that count only failures.
     pub fn give_back(&self, key: impl Hash) {
         let hash = self.hasher.hash_one(key);

@@ -1,6 +1,6 @@
 -- Charges each of KEYS in order, until an enforced one refuses. ARGV has three values for each: the
--- microseconds between calls, the burst, and 1 if it is enforced. For each key that was charged it
--- returns the calls left or, below zero, the microseconds to wait.
+-- microseconds between calls, the burst, and a mode: 0 to observe, 1 to enforce, 2 only to look.
+-- For each key that it came to, it returns the calls left or, below zero, the microseconds to wait.
 --
 -- A key holds its debt in calls and when that was, so a debt outlasts a change of the rate.
 local time = redis.call('TIME')
@@ -13,7 +13,9 @@ for index, key in ipairs(KEYS) do
     local owed, at = struct.unpack('dd', stored)
     debt = math.max(0, owed - math.max(0, now - at) / interval)
   end
-  if debt <= burst - 1 then
+  if ARGV[index * 3] == '2' then
+    readings[index] = math.max(0, math.floor(burst - debt))
+  elseif debt <= burst - 1 then
     local lifetime = string.format('%d', math.ceil((debt + 1) * interval / 1000))
     redis.call('SET', key, struct.pack('dd', debt + 1, now), 'PX', lifetime)
     readings[index] = math.floor(burst - 1 - debt)

@@ -36,7 +36,15 @@ pub struct Redis {
 pub struct Draw<'a> {
     pub rate: &'a Rate,
     pub key: Digest,
-    pub is_enforced: bool,
+    pub mode: Mode,
+}
+
+/// As the script numbers them.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Observe,
+    Enforce,
+    Look,
 }
 
 impl Redis {
@@ -142,9 +150,9 @@ impl SharedRates {
     pub(super) async fn take(&self, draws: &[Draw<'_>]) -> Option<Vec<Result<u32, Duration>>> {
         let (redis, phase) = (&self.redis, self.redis.phase.load(Relaxed));
         let mut invocation = redis.script.prepare_invoke();
-        for Draw { rate, key, is_enforced } in draws {
+        for Draw { rate, key, mode } in draws {
             invocation.key([&redis.prefix, key.as_str()].concat());
-            invocation.arg((rate.interval.as_secs_f64() * 1e6, rate.burst.get(), *is_enforced));
+            invocation.arg((rate.interval.as_secs_f64() * 1e6, rate.burst.get(), *mode as u8));
         }
         let attempt = async || invocation.invoke_async(&mut self.connection(phase).await?).await;
         let used = self.connection.borrow().1.clone();

@@ -32,6 +32,8 @@ pub struct Grant {
     pub created_at: Time,
     pub refreshed_at: Time,
     pub expires_at: Time,
+    /// When a call last came, to within a few minutes.
+    pub used_at: Option<Time>,
     #[serde(skip)]
     pub ended: bool,
 }
@@ -59,6 +61,7 @@ impl Grant {
             created_at: lifetime.start,
             refreshed_at: lifetime.start,
             expires_at: lifetime.end,
+            used_at: None,
             ended: false,
         }
     }

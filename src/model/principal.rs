@@ -79,6 +79,8 @@ impl Who {
             (Self::Email(pattern), Some(User { email: Some(email), .. })) => {
                 pattern.matches(&email.to_ascii_lowercase())
             }
+            // They may have it, and only not have confirmed it.
+            (Self::Email(_), Some(user)) if user.provider().is_some() => return None,
             (Self::Machine(id), None) => {
                 principal.key.strip_prefix(Principal::MACHINE_PREFIX) == Some(id)
             }
@@ -140,7 +142,7 @@ impl WhoList {
         self.0.iter().any(|who| matches!(who, Who::Email(pattern) if pattern.matches(&address.to_ascii_lowercase())))
     }
 
-    /// For lists that take something away: unknown groups count as a match.
+    /// For lists that take something away: an unknown group or address counts as a match.
     pub fn may_include(&self, principal: &Principal) -> bool {
         self.0.iter().any(|who| who.names(principal) != Some(false))
     }

@@ -24,6 +24,14 @@ impl Time {
         Self(seconds.saturating_mul(1000))
     }
 
+    /// As a person writes one: how long ago, a day in UTC, or RFC 3339.
+    pub fn read(text: &str) -> Result<Self, &'static str> {
+        let ago = humantime::parse_duration(text).ok().map(|ago| Self::now() - ago);
+        let absolute =
+            || ["", "Z", "T00:00Z"].iter().find_map(|rest| format!("{text}{rest}").parse().ok());
+        ago.or_else(absolute).ok_or(r#"write "2h", "2027-01-31" or "2027-01-31T09:00:00Z""#)
+    }
+
     pub fn seconds(self) -> i64 {
         self.0.div_euclid(1000)
     }
@@ -31,6 +39,11 @@ impl Time {
     /// How long after `earlier` this is; zero if it is not after it.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+
+    /// Whichever is the later, as after the clock was set back.
+    pub fn distance(self, other: Self) -> Duration {
+        Duration::from_millis(self.0.abs_diff(other.0))
     }
 
     pub fn timestamp(self) -> Timestamp {

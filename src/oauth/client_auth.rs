@@ -11,7 +11,7 @@ use super::{Guards, error::OAuthError};
 use crate::{
     keys::jwt,
     limits::network_of,
-    model::{AuthMethod, Client, Event, text},
+    model::{AuthMethod, Client, ClientKind, Event, Id, text},
     web::{self, Params, Visit},
 };
 
@@ -38,6 +38,12 @@ enum Proof<'a> {
     Assertion(&'a str),
 }
 
+#[derive(Clone, Copy, Hash)]
+enum Guesser<'a> {
+    At(&'a str, std::net::IpAddr),
+    Holding(Id),
+}
+
 /// `also_audience` is accepted in an assertion besides our issuer.
 pub async fn authenticate(
     visit: &Visit,
@@ -55,8 +61,21 @@ pub async fn authenticate(
         Proof::None if registered(AuthMethod::None) => {}
         // Clients use the header or the body regardless of which they registered.
         Proof::Secret(readings) if client.secret.is_some() => {
-            let guesser = (&client.id, network_of(visit.address));
-            guards.wrong_secrets.take(guesser).map_err(OAuthError::Throttled)?;
+            let mut guesser = Guesser::At(&client.id, network_of(visit.address));
+            // A generated secret cannot be guessed, and a stranger at the same address must not
+            // keep those who hold a grant from refreshing it.
+            if let (ClientKind::Configured, Err(wait)) =
+                (client.kind, guards.wrong_secrets.take(guesser))
+            {
+                let held = visit
+                    .app
+                    .access
+                    .inspect(params.get("refresh_token")?.unwrap_or_default(), visit.now)
+                    .await?;
+                let held = held.filter(|token| token.grant.client_id == client.id);
+                guesser = Guesser::Holding(held.ok_or(OAuthError::Throttled(wait))?.grant.id);
+                guards.wrong_secrets.take(guesser).map_err(OAuthError::Throttled)?;
+            }
             if !client
                 .secret
                 .iter()
@@ -67,6 +86,9 @@ pub async fn authenticate(
             guards.wrong_secrets.give_back(guesser);
         }
         Proof::Assertion(jwt) if registered(AuthMethod::PrivateKeyJwt) => {
+            if client.kind != ClientKind::Configured {
+                guards.assertions.take(network_of(visit.address)).map_err(OAuthError::Throttled)?;
+            }
             let audiences: Vec<_> =
                 [visit.app.config.site.issuer()].into_iter().chain(also_audience).collect();
             clients.check_assertion(&client, jwt, &audiences, visit.now).await?;

@@ -66,9 +66,10 @@ pub async fn read(visit: Visit) -> HttpResponse {
     error::conclude(&visit, event, result).await
 }
 
-pub async fn update(visit: Visit, body: SmallBody) -> HttpResponse {
+pub async fn update(visit: Visit, guards: Data<Guards>, body: SmallBody) -> HttpResponse {
     let mut event = visit.event(Kind::Client, "update registration");
     let result = async {
+        guards.registrations.take(network_of(visit.address)).map_err(OAuthError::Throttled)?;
         let (mut stored, token) = managed(&visit, &mut event).await?;
         let metadata = read_metadata(&visit, body)?;
         let is_current = |sent: &Value| {

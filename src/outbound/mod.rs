@@ -112,6 +112,11 @@ impl Outbound {
         Ok(Connector::new(tls, self.dial.clone(), server.keep_alive))
     }
 
+    /// For a request whose answer is read as it comes.
+    pub fn pool(&self) -> &Pool {
+        &self.open
+    }
+
     /// One whole exchange, bounded in time and to `max_size` bytes of answer.
     pub async fn fetch(
         &self,

@@ -234,11 +234,12 @@ fn read_cookie(visit: &Visit, role: &str) -> Option<String> {
     found.map(|cookie| cookie.value().to_owned())
 }
 
-/// Cookies ignore ports, so on loopback each instance needs names of its own. They come from the
-/// oldest key, which a rotation keeps.
+/// Cookies ignore ports, so on loopback each gateway needs names of its own.
 fn cookie_name(visit: &Visit, role: &str) -> String {
-    match visit.app.keys.fingerprints().last().filter(|_| visit.app.config.site.is_loopback) {
-        Some(fingerprint) => format!("mcpgate-{:.8}-{role}", fingerprint.as_str()),
-        None => format!("__Host-mcpgate-{role}"),
+    match &visit.app.config.site {
+        site if site.is_loopback => {
+            format!("mcpgate-{:.8}-{role}", Digest::of(site.issuer()).as_str())
+        }
+        _ => format!("__Host-mcpgate-{role}"),
     }
 }

@@ -41,5 +41,8 @@ pub async fn stylesheet() -> HttpResponse {
     HttpResponse::Ok()
         .content_type(mime::TEXT_CSS_UTF_8)
         .insert_header((header::CACHE_CONTROL, "max-age=600"))
-        .body(include_str!("../../templates/mcpgate.css"))
+        .body(concat!(
+            include_str!("../../templates/mcpgate.css"),
+            include_str!("../../templates/console.css")
+        ))
 }

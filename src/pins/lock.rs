@@ -1,7 +1,7 @@
 //! `mcpgate.lock`: JSON with sorted keys and one fact to a line, for reading in code review.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt::Write as _,
     fs,
     io::{self, Write},
@@ -12,6 +12,7 @@ use std::{
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use similar::TextDiff;
 
 use crate::model::{Digest, text};
 
@@ -44,6 +45,13 @@ pub struct Definitions {
     /// What reading those gives, with a hash for the content.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<Value>,
+}
+
+pub struct Difference {
+    /// Such as "tool search".
+    pub what: String,
+    pub change: &'static str,
+    pub diff: String,
 }
 
 /// The content of a resource, as the lock has it.
@@ -122,8 +130,31 @@ impl Definitions {
         }
     }
 
+    /// How `found` differs from these, in the order of the names.
+    pub fn differences(&self, found: &Self) -> Vec<Difference> {
+        let mut pinned = self.clone();
+        pinned.settle();
+        let (old, new) = (pinned.by_name(), found.by_name());
+        let differing =
+            old.keys().chain(new.keys()).filter(|what| old.get(*what) != new.get(*what));
+        let describe = |what: &String| {
+            let [before, after] = [&old, &new].map(|all| all.get(what).map_or("", String::as_str));
+            let change = match (before, after) {
+                ("", _) => "new",
+                (_, "") => "removed",
+                _ => "changed",
+            };
+            Difference {
+                what: what.clone(),
+                change,
+                diff: TextDiff::from_lines(before, after).unified_diff().to_string(),
+            }
+        };
+        differing.collect::<BTreeSet<_>>().into_iter().map(describe).collect()
+    }
+
     /// The text of everything, by what it is: "tool search".
-    pub fn by_name(&self) -> BTreeMap<String, String> {
+    fn by_name(&self) -> BTreeMap<String, String> {
         let mut named = BTreeMap::<_, String>::new();
         for lines in &self.instructions {
             named.entry("instructions".into()).or_default().push_str(&reviewable(lines));

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde_json::Value;
 
-pub use lock::{Definitions, Lock};
+pub use lock::{Definitions, Difference, Lock};
 pub use survey::survey;
 
 use crate::{
@@ -20,7 +20,7 @@ const REMEMBERED_REPORTS: usize = 4096;
 
 /// One server's pins.
 pub struct Pins {
-    instructions: Vec<Vec<String>>,
+    pub definitions: Definitions,
     /// In the order of [`TargetKind::ALL`].
     listed: [HashMap<String, Pin>; 3],
     templates: HashSet<Fingerprint>,
@@ -68,7 +68,7 @@ impl Pins {
             pins
         };
         Self {
-            instructions: pinned.instructions.clone(),
+            definitions: pinned.clone(),
             listed: [&pinned.tools, &pinned.prompts, &pinned.resources].map(|list| by_name(list)),
             templates: pinned.templates.iter().map(Fingerprint::of).collect(),
             changed_templates: Mutex::default(),
@@ -94,7 +94,7 @@ impl Pins {
     }
 
     pub fn has_instructions(&self, instructions: &str) -> bool {
-        self.instructions.contains(&lock::lines_of(instructions))
+        self.definitions.instructions.contains(&lock::lines_of(instructions))
     }
 
     /// `content` is the JSON of one item of a read resource.

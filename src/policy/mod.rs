@@ -179,6 +179,18 @@ impl Policy {
         }
     }
 
+    /// The rules and the limits that select a tool for any caller.
+    pub fn selecting(&self, tool: &str) -> (Vec<&Rule>, Vec<&Limit>) {
+        let call = Call::using(Target { kind: TargetKind::Tool, name: tool });
+        let Selection { rules, limits } = self.select(call.verb, call.target);
+        let has_none = !limits.ones().any(|at| self.limits[at].clause.is_enforced());
+        let limits = limits.ones().chain(has_none.then_some(self.server.limits.len()));
+        (
+            rules.ones().map(|at| &*self.rules[at].rule).collect(),
+            limits.map(|at| &*self.limits[at]).collect(),
+        )
+    }
+
     /// For a caller who comes through a bundle. A client's `servers` need only name that.
     pub fn standing_as_member(&self, config: &Config, actor: &Actor) -> Standing {
         let admitted =

@@ -105,7 +105,10 @@ impl Renewal<'_> {
     /// Does nothing while another replica is ordering.
     async fn order_in_turn(&self) -> anyhow::Result<()> {
         let (store, turn) = (&self.app.store, Digest::of(self.name("turn")));
-        if !store.use_once(&turn, Time::now() + ORDER_TIMEOUT).await? {
+        if self.app.config.database.is_some()
+            && !store.use_once(&turn, Time::now() + ORDER_TIMEOUT).await?
+        {
+            tracing::debug!("another replica is ordering the certificate");
             return Ok(());
         }
         let ordered = tokio::time::timeout(ORDER_TIMEOUT, self.order()).await;

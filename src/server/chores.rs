@@ -52,6 +52,12 @@ async fn tend(app: Arc<App>, mut current: Current) {
     let latest = current.clone();
     let rechecking =
         app.providers.keep_rechecking(&app.trail, || Arc::ptr_eq(&latest.borrow(), &app));
+    let noting = async {
+        loop {
+            tokio::time::sleep(TICK).await;
+            app.access.note_uses().await
+        }
+    };
     let retiring = async {
         let next = current.wait_for(|next| !Arc::ptr_eq(next, &app)).await.map(|next| next.clone());
         if let Ok(retirements) =
@@ -64,9 +70,10 @@ async fn tend(app: Arc<App>, mut current: Current) {
         }
     };
     tokio::select! {
-        () = app.access.watch_store() => {}
-        _ = async { tokio::join!(rechecking, retiring) } => {}
-    }
+            () = app.access.watch_store() => {}
+    () = noting => {}
+            _ = async { tokio::join!(rechecking, retiring) } => {}
+        }
 }
 
 /// Ends the listeners whose terms have changed, and then the processes that `next` has no use for.

@@ -3,6 +3,7 @@
 mod acme;
 mod chores;
 pub mod logging;
+pub mod probe;
 mod reload;
 mod routes;
 mod scrape;
@@ -35,6 +36,10 @@ const KEEP_ALIVE: Duration = Duration::from_secs(75);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// For each step of a shutdown that waits for nothing but ourselves or a collector.
 const BRIEFLY: Duration = Duration::from_secs(2);
+const PARTING: Duration = Duration::from_secs(5);
+/// How long a client may leave what it is sent unread, or unacknowledged.
+#[cfg(target_os = "linux")]
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// In `data_dir`, and locked for as long as a gateway reads its keys from there.
 const SERVING: &str = "serving";
 
@@ -141,10 +146,15 @@ impl Server {
             join_all(app.routes.iter().map(|route| route.backend.stop())),
             tokio::time::timeout(BRIEFLY, OptionFuture::from(last_spans)),
         );
-        let written = written?.context("the end of the audit trail could not be written");
-        app.quotas.release_idle(Time(i64::MAX)).await?;
-        app.store.close().await;
-        written
+        let parting = async {
+            app.access.note_uses().await;
+            if let Err(error) = app.quotas.release_idle(Time(i64::MAX)).await {
+                tracing::warn!(%error, "cannot hand back the unspent calls of quotas");
+            }
+            app.store.close().await;
+        };
+        _ = tokio::time::timeout(PARTING, parting).await;
+        written?.context("the end of the audit trail could not be written")
     }
 }
 
@@ -171,6 +181,9 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
         tokio::net::TcpSocket::new_v6()
     }?;
     socket.set_reuseaddr(true)?;
+    // Each connection inherits it, and actix-web has no such limit of its own.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(WRITE_TIMEOUT))?;
     socket.bind(address)?;
     socket.listen(4096)?.into_std()
 }

@@ -9,9 +9,10 @@ use actix_web::{
     middleware::from_fn,
     web::{self, Data},
 };
-use futures_util::future::Either;
+use futures_util::{FutureExt, future::Either};
 use tokio::sync::watch;
 
+use super::probe;
 use crate::{
     app::Current,
     console, gateway, oauth,
@@ -35,6 +36,7 @@ pub fn all(
     > + use<>,
 > {
     let worker = gateway::Worker::start(current.clone(), stopping);
+    let latest = current.clone();
     let site = web::scope("")
         .wrap(from_fn(admit))
         .configure(oauth::routes)
@@ -52,8 +54,16 @@ pub fn all(
         .service(site)
         // Before the router, whose paths are fixed at the start.
         .wrap_fn(move |request, router| match worker.gateway_at(request.path()) {
+            Some(_)
+                if request
+                    .uri()
+                    .query()
+                    .is_some_and(|query| probe::is_asked(&latest.borrow(), query)) =>
+            {
+                Either::Right(probe::answer(latest.borrow().clone(), request).boxed_local())
+            }
             Some(gateway) => Either::Left(gateway::serve(gateway, request)),
-            None => Either::Right(router.call(request)),
+            None => Either::Right(router.call(request).boxed_local()),
         })
 }
 

@@ -1,5 +1,6 @@
 //! The pages on which people prove who they are.
 
+mod new_password;
 mod password;
 mod provider;
 mod setup;
@@ -20,6 +21,11 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         .service(web::resource("/signin/{provider}").post(provider::begin))
         .service(web::resource("/signin/{provider}/callback").get(provider::callback))
         .service(web::resource("/totp/{step}").post(totp::submit))
+        .service(
+            web::resource(["/setup/password", "/account/password"])
+                .get(new_password::show)
+                .post(new_password::submit),
+        )
         .service(web::resource("/setup").get(setup::show).post(setup::submit));
 }
 

@@ -31,7 +31,8 @@ struct Pending {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Aim {
     SignIn,
-    Enrol(TotpSecret),
+    /// With whether that completes a sign-in. From the account page it must not renew one.
+    Enrol(TotpSecret, bool),
     Remove,
 }
 
@@ -64,7 +65,7 @@ pub async fn after_password(
     event.set_user(user);
     let aim = match (user.has_totp, visit.app.config.local.require_totp) {
         (true, _) => Aim::SignIn,
-        (false, true) => Aim::Enrol(random_bytes()),
+        (false, true) => Aim::Enrol(random_bytes(), true),
         (false, false) => return Ok(browser.sign_in(user, pages::redirect(&errand.path)).await?),
     };
     event.reason = Some("a code is still owed".into());
@@ -85,7 +86,7 @@ pub async fn submit(visit: Visit, body: SmallBody) -> HttpResponse {
         let user = signed_in.ok_or_else(Problem::expired)?.user;
         event.set_user(&user);
         event.method = Some("totp change begun".into());
-        let aim = if user.has_totp { Aim::Remove } else { Aim::Enrol(random_bytes()) };
+        let aim = if user.has_totp { Aim::Remove } else { Aim::Enrol(random_bytes(), false) };
         Ok(ask(
             &visit,
             &browser,
@@ -131,7 +132,7 @@ async fn check(
     event.set_user(&user);
 
     let passed = match aim {
-        Aim::Enrol(secret) => app
+        Aim::Enrol(secret, _) => app
             .identity
             .enrol_totp(&user, secret, code, visit.now)
             .await?
@@ -142,10 +143,10 @@ async fn check(
         (Ok(_), Aim::SignIn) => {
             return Ok(browser.sign_in(&user, pages::redirect(&errand.path)).await?);
         }
-        (Ok(codes), Aim::Enrol(_)) => {
+        (Ok(codes), Aim::Enrol(_, signs_in)) => {
             event.method = Some("totp added".into());
             let page = pages::render(StatusCode::OK, &RecoveryPage { codes, next: &errand.path });
-            return Ok(browser.sign_in(&user, page).await?);
+            return Ok(if signs_in { browser.sign_in(&user, page).await? } else { page });
         }
         (Ok(_), Aim::Remove) => {
             event.method = Some("totp removed".into());
@@ -182,7 +183,7 @@ fn page<'a>(
     sealed: &'a str,
 ) -> CodePage<'a> {
     let enrolment = || {
-        let Aim::Enrol(secret) = aim else { return None };
+        let Aim::Enrol(secret, _) = aim else { return None };
         let Enrolment { url, key } = Enrolment::new(secret, user, visit.app.config.site.issuer())?;
         let image = QrCode::new(url).ok()?.render::<svg::Color<'_>>().build();
         Some((

@@ -51,7 +51,7 @@ impl Store {
     pub async fn add_audit_blocks(&self, blocks: &[Block], exported: bool) -> Result<()> {
         let mut transaction = self.begin().await?;
         if !self.is_sqlite {
-            sqlx::query(TURN_TO_ADD).execute(&mut *transaction).await?;
+            sqlx::query(TURN_TO_ADD).execute(transaction.timed()).await?;
         }
         for block in blocks {
             sqlx::query(
@@ -65,7 +65,7 @@ impl Store {
             .bind(i64::from(exported))
             .bind(&block.terms)
             .bind(&block.events)
-            .execute(&mut *transaction)
+            .execute(transaction.timed())
             .await?;
         }
         Ok(transaction.commit().await?)
@@ -92,12 +92,12 @@ impl Store {
             .bind(search.until)
             .bind(PAGE);
         let query = search.terms.iter().fold(query, |query, term| query.bind(format!("%{term} %")));
-        Ok(query.try_map(stored_block).fetch_all(&self.reader).await?)
+        Ok(query.try_map(stored_block).fetch_all(self.reader()).await?)
     }
 
     pub async fn latest_audit_block(&self) -> Result<i64> {
         let query = sqlx::query_scalar("SELECT COALESCE(MAX(id), 0) FROM audit_blocks");
-        Ok(query.fetch_one(&self.reader).await?)
+        Ok(query.fetch_one(self.reader()).await?)
     }
 
     /// `None` if there are none, or another replica is exporting them.
@@ -107,11 +107,11 @@ impl Store {
         );
         let (query, mut lock) = (query.bind(PAGE).try_map(stored_block), None);
         let blocks = if self.is_sqlite {
-            query.fetch_all(&self.reader).await?
+            query.fetch_all(self.reader()).await?
         } else {
             let transaction = lock.insert(self.begin().await?);
-            match sqlx::query(TURN_TO_EXPORT).fetch_optional(&mut **transaction).await? {
-                Some(_) => query.fetch_all(&mut **transaction).await?,
+            match sqlx::query(TURN_TO_EXPORT).fetch_optional(transaction.timed()).await? {
+                Some(_) => query.fetch_all(transaction.timed()).await?,
                 None => Vec::new(),
             }
         };
@@ -126,7 +126,7 @@ impl Store {
         };
         for id in turn.ids {
             let query = sqlx::query("UPDATE audit_blocks SET exported = 1 WHERE id = $1");
-            query.bind(id).execute(&mut *transaction).await?;
+            query.bind(id).execute(transaction.timed()).await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -137,7 +137,7 @@ impl Store {
             "SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM audit_blocks WHERE class = $1",
         )
         .bind(class)
-        .fetch_one(&self.reader)
+        .fetch_one(self.reader())
         .await?;
         let mut excess = size - max_size;
         // A page at a time, so that other writers get their turn.
@@ -147,7 +147,7 @@ impl Store {
             )
             .bind(class)
             .bind(PAGE)
-            .fetch_all(&self.reader)
+            .fetch_all(self.reader())
             .await?;
             let doomed = page.iter().take_while(|(_, size, last_at)| {
                 excess -= size;
@@ -155,7 +155,7 @@ impl Store {
             });
             let Some((last, ..)) = doomed.last() else { return Ok(()) };
             let query = sqlx::query("DELETE FROM audit_blocks WHERE class = $1 AND id <= $2");
-            query.bind(class).bind(last).execute(&self.writer).await?;
+            query.bind(class).bind(last).execute(self.writer()).await?;
         }
     }
 }

@@ -26,7 +26,7 @@ const REPLACED: [&str; 7] = [
     "secrets",
 ];
 /// It adds to these, since what was spent or recorded after the backup stays so.
-const MERGED: [&str; 4] = ["key_fingerprints", "quotas", "tasks", TRAIL];
+const MERGED: [&str; 5] = ["key_fingerprints", "quotas", "tasks", "usage", TRAIL];
 /// It empties these, since a backup cannot know what was revoked after it.
 const ENDED: [&str; 3] = ["grants", "signins", "logins"];
 const TRAIL: &str = "audit_blocks";
@@ -88,12 +88,12 @@ impl Store {
         Ok(counts)
     }
 
-    /// Does all of it or nothing.
+    /// Does all of it or nothing, and takes as long as that needs.
     pub async fn restore(&self, backup: Backup<impl BufRead>) -> anyhow::Result<Counts> {
         let mut transaction = self.begin_change().await?;
         for table in REPLACED.into_iter().chain(ENDED).rev() {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}")))
-                .execute(&mut *transaction)
+                .execute(&mut *transaction.0)
                 .await?;
         }
         let present = blocks_after(&mut transaction, 0).await?;
@@ -113,7 +113,7 @@ impl Store {
         anyhow::ensure!(total == Some(counts.values().sum()), "the backup is incomplete");
         keep_later_blocks(&mut transaction, present).await?;
         let void = sqlx::query("UPDATE users SET withdrawn_at = $1").bind(Time::now());
-        void.execute(&mut *transaction).await?;
+        void.execute(&mut *transaction.0).await?;
         self.commit_change(transaction, &[Subject::Everything]).await?;
         Ok(counts)
     }
@@ -165,7 +165,7 @@ async fn insert(
             number => query.bind(number.as_i64().context("a value is neither text nor a number")?),
         };
     }
-    query.execute(&mut **transaction).await?;
+    query.execute(&mut *transaction.0).await?;
     Ok(table)
 }
 
@@ -176,7 +176,8 @@ async fn blocks_after(transaction: &mut Transaction, id: i64) -> sqlx::Result<Ve
     let query = sqlx::query_as(
         "SELECT id, class, first_at, last_at, size FROM audit_blocks WHERE id > $1 ORDER BY id",
     );
-    let rows: Vec<(i64, i64, i64, i64, i64)> = query.bind(id).fetch_all(&mut **transaction).await?;
+    let rows: Vec<(i64, i64, i64, i64, i64)> =
+        query.bind(id).fetch_all(&mut *transaction.0).await?;
     Ok(rows
         .into_iter()
         .map(|(id, class, first, last, size)| (id, [class, first, last, size]))
@@ -193,8 +194,8 @@ async fn keep_later_blocks(transaction: &mut Transaction, present: Vec<Mark>) ->
             "INSERT INTO audit_blocks (class, first_at, last_at, size, exported, terms, events)
              SELECT class, first_at, last_at, size, exported, terms, events FROM audit_blocks WHERE id = $1",
         );
-        query.bind(id).execute(&mut **transaction).await?;
+        query.bind(id).execute(&mut *transaction.0).await?;
     }
     let query = sqlx::query("DELETE FROM audit_blocks WHERE id <= $1");
-    query.bind(last).execute(&mut **transaction).await.map(drop)
+    query.bind(last).execute(&mut *transaction.0).await.map(drop)
 }

@@ -31,8 +31,9 @@ pub struct Changes {
 impl Store {
     /// What changed after the change numbered `seen`.
     pub async fn changes_after(&self, seen: i64) -> Result<Changes> {
-        let latest =
-            sqlx::query_scalar("SELECT latest FROM change_counter").fetch_one(&self.reader).await?;
+        let latest = sqlx::query_scalar("SELECT latest FROM change_counter")
+            .fetch_one(self.reader())
+            .await?;
         if latest == seen {
             return Ok(Changes { latest, subjects: Vec::new() });
         }
@@ -42,7 +43,7 @@ impl Store {
         .bind(seen)
         .bind(latest)
         .try_map(|row: sqlx::any::AnyRow| row.json("subject"))
-        .fetch_all(&self.reader)
+        .fetch_all(self.reader())
         .await?;
         let has_gap = i64::try_from(subjects.len()) != Ok(latest - seen);
         Ok(Changes { latest, subjects: if has_gap { vec![Subject::Everything] } else { subjects } })
@@ -54,7 +55,7 @@ impl Store {
         let mut transaction = self.begin().await?;
         if !self.is_sqlite {
             sqlx::query("UPDATE change_counter SET latest = latest")
-                .execute(&mut *transaction)
+                .execute(transaction.timed())
                 .await?;
         }
         Ok(transaction)
@@ -74,13 +75,13 @@ impl Store {
             let number: i64 = sqlx::query_scalar(
                 "UPDATE change_counter SET latest = latest + 1 RETURNING latest",
             )
-            .fetch_one(&mut *transaction)
+            .fetch_one(transaction.timed())
             .await?;
             sqlx::query("INSERT INTO changes (number, subject, expires_at) VALUES ($1, $2, $3)")
                 .bind(number)
                 .bind(json(subject)?)
                 .bind(Time::now() + KEPT_FOR)
-                .execute(&mut *transaction)
+                .execute(transaction.timed())
                 .await?;
         }
         transaction.commit().await?;

@@ -27,7 +27,7 @@ impl Store {
         .bind(&stored.management)
         .bind(stored.created_at)
         .bind(stored.used_at)
-        .execute(&self.writer)
+        .execute(self.writer())
         .await?;
         Ok(())
     }
@@ -37,25 +37,25 @@ impl Store {
         sqlx::query("UPDATE clients SET metadata = $2 WHERE id = $1 AND metadata <> $2")
             .bind(&client.id)
             .bind(json(client)?)
-            .execute(&self.writer)
+            .execute(self.writer())
             .await?;
         Ok(())
     }
 
     pub async fn mark_client_used(&self, id: &str, now: Time) -> Result<()> {
         let query = sqlx::query("UPDATE clients SET used_at = $2 WHERE id = $1").bind(id).bind(now);
-        query.execute(&self.writer).await?;
+        query.execute(self.writer()).await?;
         Ok(())
     }
 
     pub async fn client(&self, id: &str) -> Result<Option<StoredClient>> {
         let query = sqlx::query("SELECT * FROM clients WHERE id = $1").bind(id);
-        Ok(query.try_map(stored_client).fetch_optional(&self.reader).await?)
+        Ok(query.try_map(stored_client).fetch_optional(self.reader()).await?)
     }
 
     pub async fn clients(&self) -> Result<Vec<StoredClient>> {
         let query = sqlx::query("SELECT * FROM clients ORDER BY created_at, id");
-        Ok(query.try_map(stored_client).fetch_all(&self.reader).await?)
+        Ok(query.try_map(stored_client).fetch_all(self.reader()).await?)
     }
 
     /// Removes a client and ends its grants. Returns false if it was not stored.
@@ -63,13 +63,13 @@ impl Store {
         let mut transaction = self.begin_change().await?;
         let removed = sqlx::query("DELETE FROM clients WHERE id = $1")
             .bind(id)
-            .execute(&mut *transaction)
+            .execute(transaction.timed())
             .await?;
         if removed.rows_affected() == 0 {
             return Ok(false);
         }
         let query = sqlx::query("UPDATE grants SET ended = 1 WHERE client_id = $1").bind(id);
-        match query.execute(&mut *transaction).await?.rows_affected() {
+        match query.execute(transaction.timed()).await?.rows_affected() {
             // Strangers can register and leave at will; that must not fill the log of changes.
             0 => transaction.commit().await?,
             _ => self.commit_change(transaction, &[Subject::Client(id.to_owned())]).await?,
@@ -86,13 +86,13 @@ impl Store {
         )
         .bind(oldest)
         .bind(newest)
-        .execute(&self.writer)
+        .execute(self.writer())
         .await?;
         Ok(())
     }
 }
 
-fn stored_client(row: AnyRow) -> sqlx::Result<StoredClient> {
+pub(super) fn stored_client(row: AnyRow) -> sqlx::Result<StoredClient> {
     Ok(StoredClient {
         client: row.json("metadata")?,
         management: row.try_get("management_digest")?,

@@ -9,7 +9,7 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT sealed, created_at FROM connections WHERE user_id = $1 AND server = $2",
         );
-        Ok(query.bind(user.to_string()).bind(server).fetch_optional(&self.reader).await?)
+        Ok(query.bind(user.to_string()).bind(server).fetch_optional(self.reader()).await?)
     }
 
     /// Replaces the connection, or with `None` removes it.
@@ -23,13 +23,13 @@ impl Store {
         let query = |sql: &'static str| sqlx::query(sql).bind(user.to_string()).bind(server);
         let mut transaction = self.begin_change().await?;
         query("DELETE FROM connections WHERE user_id = $1 AND server = $2")
-            .execute(&mut *transaction)
+            .execute(transaction.timed())
             .await?;
         if let Some(sealed) = sealed {
             let insert = query(
                 "INSERT INTO connections (user_id, server, sealed, created_at) VALUES ($1, $2, $3, $4)",
             );
-            insert.bind(sealed).bind(now).execute(&mut *transaction).await?;
+            insert.bind(sealed).bind(now).execute(transaction.timed()).await?;
         }
         self.commit_change(transaction, &[Subject::User(user)]).await
     }
@@ -48,7 +48,7 @@ impl Store {
              WHERE user_id = $1 AND server = $2 AND sealed = $3 AND renewing_until <= $4",
         );
         let query = query.bind(user.to_string()).bind(server).bind(sealed).bind(now).bind(until);
-        Ok(query.execute(&self.writer).await?.rows_affected() == 1)
+        Ok(query.execute(self.writer()).await?.rows_affected() == 1)
     }
 
     /// Ends the turn, unless the person has connected anew meanwhile. The next is free at `free_at`.
@@ -69,7 +69,7 @@ impl Store {
             .bind(old)
             .bind(new)
             .bind(free_at)
-            .execute(&self.writer)
+            .execute(self.writer())
             .await?;
         Ok(())
     }

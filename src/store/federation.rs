@@ -37,7 +37,7 @@ impl Store {
             || sqlx::query("SELECT * FROM users WHERE name = $1").bind(&new.name).try_map(user);
         let mut transaction = self.begin_change().await?;
         let is_new = users::insert(&mut transaction, &new, None).await?;
-        let before = load().fetch_one(&mut *transaction).await?;
+        let before = load().fetch_one(transaction.timed()).await?;
         // The same subject at another issuer is another person.
         if before.issuer != new.issuer {
             return Ok(Some(before));
@@ -64,11 +64,11 @@ impl Store {
         .bind(json(&profile.claims)?).bind(said_at)
         .bind(token)
         .bind(recheck_at)
-        .execute(&mut *transaction)
+        .execute(transaction.timed())
         .await?;
         let mut changed = ties::link_user(&mut transaction, provider, before.id, profile).await?;
 
-        let after = load().fetch_one(&mut *transaction).await?;
+        let after = load().fetch_one(transaction.timed()).await?;
         match (welcome(&after), is_new) {
             (false, true) => return Ok(transaction.rollback().await.map(|()| Some(after))?),
             (false, false) => {
@@ -87,7 +87,7 @@ impl Store {
         let query = sqlx::query("SELECT * FROM users WHERE name = $1 AND vouched_at > $2")
             .bind(name)
             .bind(time);
-        Ok(query.try_map(user).fetch_optional(&self.reader).await?)
+        Ok(query.try_map(user).fetch_optional(self.reader()).await?)
     }
 
     /// Takes up to `count` users who have access and are due for a recheck, each with their sealed
@@ -116,7 +116,7 @@ impl Store {
             .bind(next)
             .bind(count)
             .try_map(with_token)
-            .fetch_all(&self.writer)
+            .fetch_all(self.writer())
             .await?)
     }
 
@@ -137,7 +137,7 @@ impl Store {
             .bind(old)
             .bind(new)
             .bind(recheck_at)
-            .execute(&self.writer)
+            .execute(self.writer())
             .await?;
         Ok(updated.rows_affected() == 1)
     }
@@ -155,11 +155,11 @@ impl Store {
             .bind(key)
             .bind(sealed)
             .bind(expires_at)
-            .execute(&mut *transaction)
+            .execute(transaction.timed())
             .await?;
         sqlx::query("DELETE FROM logins WHERE expires_at <= (SELECT expires_at FROM logins ORDER BY expires_at DESC LIMIT 1 OFFSET $1)")
             .bind(newest)
-            .execute(&mut *transaction)
+            .execute(transaction.timed())
             .await?;
         Ok(transaction.commit().await?)
     }
@@ -168,6 +168,6 @@ impl Store {
     pub async fn take_login(&self, key: &Digest) -> Result<Option<String>> {
         let query =
             sqlx::query_scalar("DELETE FROM logins WHERE digest = $1 RETURNING sealed").bind(key);
-        Ok(query.fetch_all(&self.writer).await?.pop())
+        Ok(query.fetch_all(self.writer()).await?.pop())
     }
 }

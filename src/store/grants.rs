@@ -6,7 +6,10 @@ use crate::model::{Grant, Id, Principal, Scopes, Time};
 /// Grants that fit everything given.
 #[derive(Debug, Default)]
 pub struct GrantFilter<'a> {
+    pub id: Option<Id>,
     pub user_id: Option<Id>,
+    /// Only those in which this client acts for itself.
+    pub machine: Option<&'a str>,
     pub client_id: Option<&'a str>,
     pub server: Option<&'a str>,
 }
@@ -21,12 +24,12 @@ impl Store {
             let lock = sqlx::query(
                 "UPDATE users SET disabled = 0 WHERE id = $1 AND disabled = 0 AND deprovisioned = 0",
             );
-            let is_active = lock.bind(id).execute(&mut *transaction).await?.rows_affected() == 1;
+            let is_active = lock.bind(id).execute(transaction.timed()).await?.rows_affected() == 1;
             let count = sqlx::query_scalar(
                 "SELECT COUNT(*) FROM grants WHERE user_id = $1 AND ended = 0 AND expires_at > $2",
             );
             let held: i64 =
-                count.bind(id).bind(grant.created_at).fetch_one(&mut *transaction).await?;
+                count.bind(id).bind(grant.created_at).fetch_one(transaction.timed()).await?;
             if !is_active || held >= max_per_user {
                 return Ok(false);
             }
@@ -47,7 +50,7 @@ impl Store {
         .bind(grant.generation)
         .bind(grant.created_at)
         .bind(grant.expires_at)
-        .execute(&mut *transaction)
+        .execute(transaction.timed())
         .await?;
         transaction.commit().await?;
         Ok(true)
@@ -55,7 +58,7 @@ impl Store {
 
     pub async fn grant(&self, id: Id) -> Result<Option<Grant>> {
         let query = sqlx::query("SELECT * FROM grants WHERE id = $1").bind(id.to_string());
-        Ok(query.try_map(grant).fetch_optional(&self.reader).await?)
+        Ok(query.try_map(grant).fetch_optional(self.reader()).await?)
     }
 
     /// Stores a grant's next generation. Returns false if a rival or a revocation came first.
@@ -70,7 +73,7 @@ impl Store {
         .bind(json(&superseded)?)
         .bind(next.refreshed_at)
         .bind(next.expires_at)
-        .execute(&self.writer)
+        .execute(self.writer())
         .await?;
         Ok(updated.rows_affected() == 1)
     }
@@ -82,7 +85,9 @@ impl Store {
         now: Time,
     ) -> Result<Vec<(Grant, String)>> {
         // Naming one column outright lets the database use its index.
-        let first = if filter.user_id.is_some() {
+        let first = if filter.id.is_some() {
+            "grants.id = $5"
+        } else if filter.user_id.is_some() {
             "user_id = $2"
         } else if filter.client_id.is_some() {
             "client_id = $3"
@@ -93,19 +98,28 @@ impl Store {
             "SELECT grants.*, users.name FROM grants LEFT JOIN users ON users.id = user_id
              WHERE {first} AND ended = 0 AND expires_at > $1 AND ($2 IS NULL OR user_id = $2)
                  AND ($3 IS NULL OR client_id = $3) AND ($4 IS NULL OR server = $4)
+                 AND ($6 IS NULL OR user_id IS NULL AND client_id = $6)
              ORDER BY grants.created_at, grants.id",
         )))
         .bind(now)
         .bind(filter.user_id.map(|id| id.to_string()))
         .bind(filter.client_id)
         .bind(filter.server)
-        .try_map(|row: AnyRow| {
-            let (name, grant): (Option<String>, _) = (row.try_get("name")?, grant(row)?);
-            let label =
-                name.unwrap_or_else(|| Principal::machine(&grant.client_id).label().to_owned());
-            Ok((grant, label))
-        });
-        Ok(query.fetch_all(&self.reader).await?)
+        .bind(filter.id.map(|id| id.to_string()))
+        .bind(filter.machine)
+        .try_map(labelled_grant);
+        Ok(query.fetch_all(self.reader()).await?)
+    }
+
+    pub async fn mark_grants_used(&self, ids: &[Id], now: Time) -> Result<()> {
+        for batch in ids.chunks(500) {
+            // An id is hexadecimal.
+            let list: Vec<_> = batch.iter().map(|id| format!("'{id}'")).collect();
+            let sql = format!("UPDATE grants SET used_at = $1 WHERE id IN ({})", list.join(","));
+            let query = sqlx::query(sqlx::AssertSqlSafe(sql)).persistent(false).bind(now);
+            query.execute(self.writer()).await?;
+        }
+        Ok(())
     }
 
     /// Ends these grants at once, and returns how many of them were not ended yet.
@@ -114,12 +128,18 @@ impl Store {
         let mut ended = Vec::new();
         for id in ids {
             let query = sqlx::query("UPDATE grants SET ended = 1 WHERE id = $1 AND ended = 0");
-            if query.bind(id.to_string()).execute(&mut *transaction).await?.rows_affected() == 1 {
+            if query.bind(id.to_string()).execute(transaction.timed()).await?.rows_affected() == 1 {
                 ended.push(Subject::Grant(*id));
             }
         }
         self.commit_change(transaction, &ended).await.map(|()| ended.len())
     }
+}
+
+pub(super) fn labelled_grant(row: AnyRow) -> sqlx::Result<(Grant, String)> {
+    let (name, grant): (Option<String>, _) = (row.try_get("name")?, grant(row)?);
+    let label = name.unwrap_or_else(|| Principal::machine(&grant.client_id).label().to_owned());
+    Ok((grant, label))
 }
 
 fn grant(row: AnyRow) -> sqlx::Result<Grant> {
@@ -140,6 +160,7 @@ fn grant(row: AnyRow) -> sqlx::Result<Grant> {
         created_at: row.try_get("created_at")?,
         refreshed_at: row.try_get("refreshed_at")?,
         expires_at: row.try_get("expires_at")?,
+        used_at: row.try_get("used_at")?,
         ended: row.flag("ended")?,
     })
 }

@@ -10,10 +10,13 @@ mod grants;
 mod provisioning;
 mod quotas;
 mod sealed;
+mod search;
 mod signins;
 mod tasks;
 mod ties;
+mod timed;
 mod totp;
+mod usage;
 mod users;
 
 use std::{
@@ -27,7 +30,7 @@ use std::{
 use anyhow::Context;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{
-    Any, AnyPool, ConnectOptions, Executor, Row,
+    AnyPool, ConnectOptions, Connection, Executor, Row,
     any::{AnyConnectOptions, AnyPoolOptions, AnyRow},
     migrate::{MigrateError, Migrator},
 };
@@ -41,7 +44,10 @@ pub use grants::GrantFilter;
 pub use provisioning::{Resource, ResourceKind, ResourceSearch, Saved};
 pub use quotas::Lease;
 pub use sealed::{Sealed, SealedKind};
+pub use search::{Page, Search};
 pub use tasks::TaskOrigin;
+pub use timed::in_time;
+use timed::{Timed, Transaction};
 pub use users::UserChange;
 
 use crate::model::{Digest, Id, Secret, Time};
@@ -64,7 +70,6 @@ impl From<sqlx::Error> for StoreError {
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
-type Transaction = sqlx::Transaction<'static, Any>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -109,7 +114,10 @@ impl Store {
         {
             url.query_pairs_mut().append_pair("sslrootcert", &file.to_string_lossy());
         }
-        let pool = pool_options(10).connect_with(connect_options(url.as_str())?).await;
+        // Otherwise a connection that has fallen silent would keep its place in the pool.
+        let pool = pool_options(10)
+            .after_release(|db, _| Box::pin(async { in_time(db.ping()).await.map(|()| true) }));
+        let pool = pool.connect_with(connect_options(url.as_str())?).await;
         let pool = pool.context("cannot connect to PostgreSQL")?;
         Self { reader: pool.clone(), writer: pool, is_sqlite: false }
             .migrated(&POSTGRES_MIGRATIONS)
@@ -132,7 +140,7 @@ impl Store {
 
     pub async fn key_fingerprints(&self) -> Result<Vec<Digest>> {
         Ok(sqlx::query_scalar("SELECT fingerprint FROM key_fingerprints")
-            .fetch_all(&self.reader)
+            .fetch_all(self.reader())
             .await?)
     }
 
@@ -141,7 +149,7 @@ impl Store {
             "INSERT INTO key_fingerprints (fingerprint) VALUES ($1) ON CONFLICT DO NOTHING",
         )
         .bind(fingerprint)
-        .execute(&self.writer)
+        .execute(self.writer())
         .await?;
         Ok(())
     }
@@ -149,7 +157,7 @@ impl Store {
     /// After resealing, the other keys alone would open nothing.
     pub async fn keep_key_fingerprint(&self, fingerprint: &Digest) -> Result<()> {
         let query = sqlx::query("DELETE FROM key_fingerprints WHERE fingerprint <> $1");
-        Ok(query.bind(fingerprint).execute(&self.writer).await.map(drop)?)
+        Ok(query.bind(fingerprint).execute(self.writer()).await.map(drop)?)
     }
 
     /// Whether this is the first use of a value, which is then remembered until `expires_at`.
@@ -159,7 +167,7 @@ impl Store {
         )
         .bind(value)
         .bind(expires_at)
-        .execute(&self.writer)
+        .execute(self.writer())
         .await?;
         Ok(inserted.rows_affected() == 1)
     }
@@ -168,7 +176,7 @@ impl Store {
     pub async fn undo_use(&self, value: &Digest) -> Result<()> {
         sqlx::query("DELETE FROM used_once WHERE digest = $1")
             .bind(value)
-            .execute(&self.writer)
+            .execute(self.writer())
             .await?;
         Ok(())
     }
@@ -183,15 +191,25 @@ impl Store {
             "DELETE FROM changes WHERE expires_at < $1",
             "DELETE FROM quotas WHERE expires_at < $1",
             "DELETE FROM tasks WHERE expires_at < $1",
+            "DELETE FROM usage WHERE expires_at < $1",
         ] {
-            sqlx::query(statement).bind(time).execute(&self.writer).await?;
+            sqlx::query(statement).bind(time).execute(self.writer()).await?;
         }
         Ok(())
     }
 
     async fn begin(&self) -> Result<Transaction> {
         // A deferred SQLite transaction fails, rather than waits, if another process writes first.
-        Ok(self.writer.begin_with(if self.is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await?)
+        let begin = if self.is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        Ok(Transaction(in_time(self.writer.begin_with(begin)).await?))
+    }
+
+    fn reader(&self) -> Timed<&AnyPool> {
+        Timed(&self.reader)
+    }
+
+    fn writer(&self) -> Timed<&AnyPool> {
+        Timed(&self.writer)
     }
 }
 

@@ -75,11 +75,11 @@ impl Store {
             sqlx::query(sqlx::AssertSqlSafe(sql)).bind(provider).bind(kind.name()).bind(value)
         };
         let total =
-            query(format!("SELECT COUNT(*) {from}")).fetch_one(&self.reader).await?.try_get(0)?;
+            query(format!("SELECT COUNT(*) {from}")).fetch_one(self.reader()).await?.try_get(0)?;
         let page = query(format!("SELECT * {from} ORDER BY created_at, id LIMIT $4 OFFSET $5"))
             .bind(limit)
             .bind(offset);
-        let mut resources = page.try_map(resource).fetch_all(&self.reader).await?;
+        let mut resources = page.try_map(resource).fetch_all(self.reader()).await?;
         for group in
             resources.iter_mut().filter(|_| search.with_members && kind == ResourceKind::Group)
         {
@@ -127,7 +127,7 @@ impl Store {
         sqlx::query("DELETE FROM scim_members WHERE member_id = $1 AND $2 = 'User'")
             .bind(id.to_string())
             .bind(kind.name())
-            .execute(&mut *transaction)
+            .execute(transaction.timed())
             .await?;
         self.save_scim_resource(transaction, provider, Some(old), gone, true).await
     }
@@ -159,7 +159,7 @@ impl Store {
         if deleted && new.kind == ResourceKind::Group {
             sqlx::query("DELETE FROM scim_resources WHERE id = $1")
                 .bind(new.id.to_string())
-                .execute(&mut *transaction)
+                .execute(transaction.timed())
                 .await?;
         }
         self.commit_change(transaction, &subjects).await?;
@@ -181,11 +181,11 @@ async fn write(
             .bind(new.kind.name())
             .bind(new.name.to_lowercase())
     };
-    query("UPDATE scim_resources SET name_key = ' ' || id WHERE id <> $1 AND provider = $2 AND kind = $3 AND name_key = $4 AND deleted = 1").execute(&mut **transaction).await?;
+    query("UPDATE scim_resources SET name_key = ' ' || id WHERE id <> $1 AND provider = $2 AND kind = $3 AND name_key = $4 AND deleted = 1").execute(transaction.timed()).await?;
     let rival = query(
         "SELECT id FROM scim_resources WHERE id <> $1 AND provider = $2 AND kind = $3 AND name_key = $4",
     );
-    if rival.fetch_optional(&mut **transaction).await?.is_some() {
+    if rival.fetch_optional(transaction.timed()).await?.is_some() {
         return Ok(false);
     }
     query(
@@ -201,7 +201,7 @@ async fn write(
     .bind(json(&new.attributes)?)
     .bind(new.created_at)
     .bind(new.modified_at)
-    .execute(&mut **transaction)
+    .execute(transaction.timed())
     .await?;
     Ok(true)
 }
@@ -228,7 +228,7 @@ async fn write_members(
             sqlx::query(statement)
                 .bind(new.id.to_string())
                 .bind(member)
-                .execute(&mut **transaction)
+                .execute(transaction.timed())
                 .await?;
         }
     }
@@ -250,8 +250,8 @@ async fn load(
         "SELECT * FROM scim_resources WHERE id = $1 AND provider = $2 AND kind = $3 AND deleted = 0",
     );
     let query = query.bind(id.to_string()).bind(provider).bind(kind.name()).try_map(resource);
-    let Some(found) = query.fetch_optional(&mut **transaction).await? else { return Ok(None) };
-    Ok(Some(Resource { members: members(&mut **transaction, id).await?, ..found }))
+    let Some(found) = query.fetch_optional(transaction.timed()).await? else { return Ok(None) };
+    Ok(Some(Resource { members: members(transaction.timed(), id).await?, ..found }))
 }
 
 async fn members(database: impl sqlx::AnyExecutor<'_>, group: Id) -> Result<BTreeSet<String>> {

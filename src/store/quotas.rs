@@ -26,20 +26,31 @@ impl Store {
         )
         .bind(account)
         .bind(period_end)
-        .fetch_one(&mut *transaction)
+        .fetch_one(transaction.timed())
         .await?;
         let left = (budget - leased).max(0);
         let granted = block_size(left).clamp(0, left);
-        adjust(account, period_end, granted).execute(&mut *transaction).await?;
+        adjust(account, period_end, granted).execute(transaction.timed()).await?;
         transaction.commit().await?;
         Ok(Lease { granted, unleased: left - granted })
+    }
+
+    pub async fn leased_quota(&self, account: &str, period_end: Time) -> Result<i64> {
+        let query =
+            sqlx::query_scalar("SELECT leased FROM quotas WHERE account = $1 AND expires_at = $2");
+        Ok(query
+            .bind(account)
+            .bind(period_end)
+            .fetch_optional(self.reader())
+            .await?
+            .unwrap_or_default())
     }
 
     /// Gives back what was leased and not spent: account, end of period and count.
     pub async fn return_quotas(&self, unspent: &[(String, Time, i64)]) -> Result<()> {
         let mut transaction = self.begin().await?;
         for (account, period_end, count) in unspent {
-            adjust(account, *period_end, -count).execute(&mut *transaction).await?;
+            adjust(account, *period_end, -count).execute(transaction.timed()).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -65,7 +65,7 @@ impl Store {
                 Ok(Sealed { kind, user, name: row.try_get(1)?, text: row.try_get(2)? })
             };
             values.extend(
-                sqlx::query(kind.queries()[0]).try_map(read).fetch_all(&self.reader).await?,
+                sqlx::query(kind.queries()[0]).try_map(read).fetch_all(self.reader()).await?,
             );
         }
         Ok(values)
@@ -79,7 +79,7 @@ impl Store {
                 let user = user.map(|id| id.to_string()).unwrap_or_default();
                 let query =
                     sqlx::query(kind.queries()[1]).bind(user).bind(name).bind(text).bind(new);
-                query.execute(&mut *transaction).await?;
+                query.execute(transaction.timed()).await?;
             }
             transaction.commit().await?;
         }
@@ -88,13 +88,13 @@ impl Store {
 
     pub async fn own_secret(&self, name: &str) -> Result<Option<String>> {
         let query = sqlx::query_scalar("SELECT sealed FROM secrets WHERE name = $1");
-        Ok(query.bind(name).fetch_optional(&self.reader).await?)
+        Ok(query.bind(name).fetch_optional(self.reader()).await?)
     }
 
     pub async fn set_own_secret(&self, name: &str, sealed: &str) -> Result<()> {
         let query = sqlx::query(
             "INSERT INTO secrets (name, sealed) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = $2",
         );
-        Ok(query.bind(name).bind(sealed).execute(&self.writer).await.map(drop)?)
+        Ok(query.bind(name).bind(sealed).execute(self.writer()).await.map(drop)?)
     }
 }

@@ -7,7 +7,7 @@ impl Store {
             .bind(cookie)
             .bind(user_id.to_string())
             .bind(expires_at)
-            .execute(&self.writer)
+            .execute(self.writer())
             .await?;
         Ok(())
     }
@@ -17,13 +17,13 @@ impl Store {
             "SELECT users.* FROM signins JOIN users ON users.id = signins.user_id
              WHERE digest = $1 AND expires_at > $2 ",
         );
-        Ok(query.bind(cookie).bind(now).try_map(user).fetch_optional(&self.reader).await?)
+        Ok(query.bind(cookie).bind(now).try_map(user).fetch_optional(self.reader()).await?)
     }
 
     pub async fn end_signin(&self, cookie: &Digest) -> Result<()> {
         sqlx::query("DELETE FROM signins WHERE digest = $1")
             .bind(cookie)
-            .execute(&self.writer)
+            .execute(self.writer())
             .await?;
         Ok(())
     }

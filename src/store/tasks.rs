@@ -35,7 +35,7 @@ impl Store {
         .bind(owner)
         .bind(json(origin)?)
         .bind(expires_at)
-        .execute(&self.writer)
+        .execute(self.writer())
         .await?;
         Ok(())
     }
@@ -45,7 +45,7 @@ impl Store {
         let query = sqlx::query("SELECT origin FROM tasks WHERE digest = $1 AND owner = $2");
         let query =
             query.bind(digest(server, id)).bind(owner).try_map(|row: AnyRow| row.json("origin"));
-        Ok(query.fetch_optional(&self.reader).await?)
+        Ok(query.fetch_optional(self.reader()).await?)
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) async fn link_record(
 ) -> Result<Vec<(Id, String)>> {
     let query = |sql: &'static str| sqlx::query(sql).bind(record.id.to_string()).bind(provider);
     let by_id = query("UPDATE users SET scim_id = $1 WHERE provider = $2 AND external_id = $3");
-    if by_id.bind(&record.external_id).execute(&mut **transaction).await?.rows_affected() > 0 {
+    if by_id.bind(&record.external_id).execute(transaction.timed()).await?.rows_affected() > 0 {
         return untie_namesakes(transaction, &record.id.to_string()).await;
     }
     // A deleted user comes back only if the provider gives the new record the same `externalId`.
@@ -34,7 +34,7 @@ pub(super) async fn link_record(
     let by_name = by_name
         .bind(record.name.to_ascii_lowercase())
         .bind(record.external_id.as_deref().unwrap_or_default());
-    by_name.execute(&mut **transaction).await?;
+    by_name.execute(transaction.timed()).await?;
     Ok(Vec::new())
 }
 
@@ -61,7 +61,7 @@ pub(super) async fn link_user(
     .bind(&profile.external_id)
     .bind(&profile.login)
     .bind(&profile.email)
-    .fetch_one(&mut **transaction)
+    .fetch_one(transaction.timed())
     .await?;
     let Some(record) = record else { return Ok(Vec::new()) };
     let mut changed = untie_namesakes(transaction, &record).await?;
@@ -81,7 +81,7 @@ async fn untie_namesakes(transaction: &mut Transaction, record: &str) -> Result<
     );
     let untied =
         untied.bind(record).try_map(|row: AnyRow| Ok((row.id("id")?, row.try_get("name")?)));
-    Ok(untied.fetch_all(&mut **transaction).await?)
+    Ok(untied.fetch_all(transaction.timed()).await?)
 }
 
 /// Brings the users who are tied to a SCIM user in line with it. Returns those who changed.
@@ -96,14 +96,14 @@ pub(super) async fn apply(
          FROM users JOIN scim_resources ON scim_resources.id = scim_id WHERE scim_id = $1 AND users.provider = $2",
     );
     let mut changed = Vec::new();
-    for row in tied.fetch_all(&mut **transaction).await? {
+    for row in tied.fetch_all(transaction.timed()).await? {
         // Entra's tokens name a group by what its SCIM client sends as `externalId`.
         let memberships = query(
             "SELECT name, external_id FROM scim_members JOIN scim_resources ON id = group_id WHERE member_id = $1 AND provider = $2",
         );
         let names = memberships
             .try_map(|row: AnyRow| Ok([row.try_get(0)?, row.try_get::<Option<String>, _>(1)?]));
-        let names = names.fetch_all(&mut **transaction).await?.into_iter().flatten().flatten();
+        let names = names.fetch_all(transaction.timed()).await?.into_iter().flatten().flatten();
         let groups: BTreeSet<_> = names.map(|name| format!("{provider}/{name}")).collect();
         let (id, active, had) =
             (row.id("id")?, row.flag("active")?, row.json::<BTreeSet<String>>("scim_groups")?);
@@ -119,7 +119,7 @@ pub(super) async fn apply(
         .bind(json(&groups)?)
         .bind(json(&claimed)?)
         .bind(i64::from(!active))
-        .execute(&mut **transaction)
+        .execute(transaction.timed())
         .await?;
         if !active {
             users::end_access(transaction, id).await?;

@@ -5,6 +5,7 @@ use sqlx::{Row, any::AnyRow};
 use super::{Columns, Result, Store, Subject, Transaction, json};
 use crate::model::{Id, Secret, Time, User};
 
+#[derive(Clone, Copy)]
 pub enum UserChange<'a> {
     Disable,
     Enable,
@@ -19,9 +20,9 @@ pub enum UserChange<'a> {
 
 impl Store {
     /// Returns false if the name is taken.
-    pub async fn add_user(&self, user: &User, password_hash: &Secret) -> Result<bool> {
+    pub async fn add_user(&self, user: &User, password_hash: Option<&Secret>) -> Result<bool> {
         let mut transaction = self.begin().await?;
-        let added = insert(&mut transaction, user, Some(password_hash)).await?;
+        let added = insert(&mut transaction, user, password_hash).await?;
         transaction.commit().await?;
         Ok(added)
     }
@@ -30,7 +31,7 @@ impl Store {
     pub async fn add_first_user(&self, user: &User, password_hash: &Secret) -> Result<bool> {
         let mut transaction = self.begin_change().await?;
         let other =
-            sqlx::query("SELECT id FROM users LIMIT 1").fetch_optional(&mut *transaction).await?;
+            sqlx::query("SELECT id FROM users LIMIT 1").fetch_optional(transaction.timed()).await?;
         let added = other.is_none() && insert(&mut transaction, user, Some(password_hash)).await?;
         transaction.commit().await?;
         Ok(added)
@@ -38,19 +39,19 @@ impl Store {
 
     pub async fn has_local_users(&self) -> Result<bool> {
         let query = sqlx::query("SELECT id FROM users WHERE issuer IS NULL LIMIT 1");
-        Ok(query.fetch_optional(&self.reader).await?.is_some())
+        Ok(query.fetch_optional(self.reader()).await?.is_some())
     }
 
     pub async fn users(&self) -> Result<Vec<User>> {
         Ok(sqlx::query("SELECT * FROM users ORDER BY name")
             .try_map(user)
-            .fetch_all(&self.reader)
+            .fetch_all(self.reader())
             .await?)
     }
 
     pub async fn user(&self, id: Id) -> Result<Option<User>> {
         let query = sqlx::query("SELECT * FROM users WHERE id = $1").bind(id.to_string());
-        Ok(query.try_map(user).fetch_optional(&self.reader).await?)
+        Ok(query.try_map(user).fetch_optional(self.reader()).await?)
     }
 
     /// The users with this name, login or email address.
@@ -62,7 +63,7 @@ impl Store {
             .bind(who)
             .bind(who.to_ascii_lowercase())
             .try_map(user)
-            .fetch_all(&self.reader)
+            .fetch_all(self.reader())
             .await?)
     }
 
@@ -75,7 +76,7 @@ impl Store {
                     let hash: String = row.try_get("password_hash")?;
                     Ok((user(row)?, hash.into()))
                 });
-        Ok(found.fetch_optional(&self.reader).await?)
+        Ok(found.fetch_optional(self.reader()).await?)
     }
 
     /// Disabling a user, a new password and a provider's refusal also end their grants and sign-ins.
@@ -99,7 +100,7 @@ impl Store {
             UserChange::Remove => query("DELETE FROM users WHERE id = $1"),
         };
         let mut transaction = self.begin_change().await?;
-        update.execute(&mut *transaction).await?;
+        update.execute(transaction.timed()).await?;
         if matches!(
             change,
             UserChange::Disable | UserChange::Password(_) | UserChange::RefusedByProvider
@@ -116,7 +117,7 @@ pub(super) async fn end_access(transaction: &mut Transaction, id: Id) -> Result<
     for statement in
         ["UPDATE grants SET ended = 1 WHERE user_id = $1", "DELETE FROM signins WHERE user_id = $1"]
     {
-        sqlx::query(statement).bind(id.to_string()).execute(&mut **transaction).await?;
+        sqlx::query(statement).bind(id.to_string()).execute(transaction.timed()).await?;
     }
     mark_withdrawal(transaction, id).await
 }
@@ -124,7 +125,7 @@ pub(super) async fn end_access(transaction: &mut Transaction, id: Id) -> Result<
 pub(super) async fn mark_withdrawal(transaction: &mut Transaction, id: Id) -> Result<()> {
     let query =
         sqlx::query("UPDATE users SET withdrawn_at = $2 WHERE id = $1").bind(id.to_string());
-    query.bind(Time::now()).execute(&mut **transaction).await?;
+    query.bind(Time::now()).execute(transaction.timed()).await?;
     Ok(())
 }
 
@@ -146,7 +147,7 @@ pub(super) async fn insert(
     .bind(json(&user.claims)?)
     .bind(i64::from(user.admin))
     .bind(user.created_at)
-    .execute(&mut **transaction)
+    .execute(transaction.timed())
     .await?;
     Ok(inserted.rows_affected() == 1)
 }

@@ -41,6 +41,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Guards {
     pub registrations: Rate,
     pub wrong_secrets: Rate,
+    /// Each is remembered in the store until it expires.
+    pub assertions: Rate,
     pub provider_logins: Rate,
 }
 
@@ -48,6 +50,7 @@ impl Default for Guards {
     fn default() -> Self {
         Self {
             registrations: Rate::guard(Budget::new(60, Period::Minute), 300),
+            assertions: Rate::guard(Budget::new(600, Period::Minute), 1200),
             wrong_secrets: Rate::guard(Budget::new(10, Period::Minute), 20),
             provider_logins: Rate::guard(Budget::new(300, Period::Minute), 1000),
         }

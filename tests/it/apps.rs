@@ -164,3 +164,15 @@ async fn through_a_bundle_an_app_finds_its_template_and_calls_its_tools_by_their
     assert_eq!((offer.asked("tools/call").len(), plain.asked("tools/call").len()), (2, 0));
     assert_eq!(gate.events("--server x --tool tick", 3).await[0]["bundle"], "a");
 }
+
+#[tokio::test]
+async fn a_bundle_keeps_other_members_tools_from_an_app() {
+    let plain = Offer::start(json!({ "tools/list": { "tools": [{ "name": "search" }] } })).await;
+    let members = format!("[servers.x]\nurl = '$SERVER/mcp'\n[servers.y]\n{}", plain.url());
+    let (_gate, _offer, talks) = start(&format!("bundle = ['y', 'x']\n{members}")).await;
+    for talk in &talks {
+        let tools = talk.rpc("tools/list", json!({})).await.result()["tools"].take();
+        assert_eq!(tools[0]["_meta"]["ui"]["visibility"], json!(["model"]));
+        assert!(tools[1]["_meta"]["ui"]["visibility"].is_null());
+    }
+}

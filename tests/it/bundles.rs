@@ -137,7 +137,7 @@ async fn a_members_policy_holds_as_at_its_own_url_and_the_bundles_too() {
     assert!(
         gate.exits(1, "explain --user alice --server a --tool x__delete__all")
             .await
-            .contains("At x:")
+            .contains("\nx ")
     );
     gate.run("explain --user alice --server a --tool x__search").await;
 }

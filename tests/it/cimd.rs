@@ -206,3 +206,86 @@ async fn a_document_that_also_lists_none_may_go_without_an_assertion() {
         .await
         .result();
 }
+
+#[tokio::test]
+async fn a_document_is_cached_as_its_host_says() {
+    let (gate, host, _) = start(REACHABLE).await;
+    let browser = Browser::new(&gate);
+    let cases = [("max-age=600", "0", 1), ("max-age=600", "600", 2), ("no-cache", "0", 2)];
+    for (n, (control, age, fetches)) in cases.into_iter().enumerate() {
+        let id = format!("{}/{n}.json", host.origin);
+        let body = json!({ "client_id": id, "client_name": "X", "redirect_uris": [REDIRECT] });
+        let answer = Answer::text("application/client+json", body);
+        host.always(answer.header("cache-control", control).header("age", age));
+        for _ in 0..2 {
+            browser.authorize(&[("client_id", &id)]).await.is(200);
+        }
+        assert_eq!(host.take_seen().len(), fetches, "{control}, age {age}");
+    }
+}
+
+#[tokio::test]
+async fn the_gateways_own_urls_are_no_client_ids() {
+    let mut gate = Gate::new().await;
+    // On loopback, so that nothing leaves if the check fails.
+    let own = Peer::start(Some(&Certificate::generate())).await;
+    gate.configure(
+        &format!("public_url = '{}'", own.origin),
+        REACHABLE.replace("ca_file = 'ca.pem'\n", "").as_str(),
+    )
+    .await;
+    gate.serve().await;
+    let id = format!("{}/a/mcp", own.origin);
+    Browser::new(&gate)
+        .authorize(&[("client_id", &id)])
+        .await
+        .is(400)
+        .says("cannot be a client_id");
+    assert_eq!(own.connections(), 0);
+}
+
+#[tokio::test]
+async fn a_stranger_causes_only_so_many_fetches() {
+    let (gate, host, id) = start(REACHABLE).await;
+    host.always(Answer::status(404));
+    let mut asked = 0;
+    while gate.refresh("x", &[("client_id", &format!("{id}{asked}"))]).await.status == 401 {
+        asked += 1;
+        assert!(asked < 1000);
+    }
+    assert!(asked >= 120 && host.take_seen().len() == asked);
+}
+
+#[tokio::test]
+async fn unknown_keys_are_asked_for_at_most_once_a_second() {
+    let (gate, host, id) = start(REACHABLE).await;
+    let declared = json!({ "token_endpoint_auth_method": "private_key_jwt", "jwks_uri": format!("{}/keys", host.origin) });
+    let (keys, metadata) = (Answer::json(Signer::new("k1").key_set()), document(&id, declared));
+    host.answers(move |seen| if seen.uri == "/keys" { keys.clone() } else { metadata.clone() });
+    let jwt = Signer::new("k2").sign(&json!({ "iss": id, "sub": id }));
+    let kind = ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer");
+    let begun = std::time::Instant::now();
+    for _ in 0..20 {
+        gate.refresh("x", &[("client_id", ""), kind, ("client_assertion", &jwt)]).await.is(401);
+    }
+    let fetches = host.take_seen().iter().filter(|seen| seen.uri == "/keys").count() as u64;
+    assert!((1..=begun.elapsed().as_secs() + 1).contains(&fetches));
+}
+
+#[tokio::test]
+async fn an_outage_does_not_bring_a_withdrawn_document_back() {
+    let (gate, host, id) = start(REACHABLE).await;
+    let (present, client) =
+        (document(&id, json!({})).header("cache-control", "no-cache"), [("client_id", &*id)]);
+    host.always(present.clone());
+    let tokens = gate.tokens_with("alice", &client).await;
+    for (answer, status) in [
+        (Answer::status(503), 200),
+        (Answer::status(404), 401),
+        (Answer::status(503), 503),
+        (present, 200),
+    ] {
+        host.always(answer);
+        gate.refresh(&tokens.refresh, &client).await.is(status);
+    }
+}

@@ -92,7 +92,14 @@ async fn the_example_configs_pass_check() {
             Home::new().command(&["check", "--config", path.to_str().unwrap()]),
         );
         for name in text.split("env = \"").skip(1).filter_map(|rest| rest.split('"').next()) {
-            check.env(name, "0123456789abcdef0123456789abcdef");
+            check.env(
+                name,
+                if name.contains("REDIS") {
+                    "redis://127.0.0.1:9"
+                } else {
+                    "0123456789abcdef0123456789abcdef"
+                },
+            );
         }
         let output = check.current_dir(std::env::temp_dir()).output().await.unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
@@ -157,4 +164,30 @@ async fn the_key_is_private_and_a_wrong_one_is_refused() {
     assert!(gate.exits(1, serve).await.contains("belongs to another key"));
     fs::remove_file(gate.path("mcpgate-data/key")).unwrap();
     assert!(gate.exits(1, serve).await.contains("the key that belongs to this database"));
+}
+
+#[tokio::test]
+async fn check_warns_of_settings_that_probably_mislead() {
+    let home = Home::new();
+    for (config, warning) in [
+        ("[providers.g]\ntype = 'google'\nclient_id = 'x'\nallow = ['*']", "lets in anyone"),
+        ("[tokens]\naccess_ttl = '5m'", "under 10 minutes"),
+        (
+            "[providers.g]\ntype = 'github'\nclient_id = 'x'\nclient_secret = 'y'\nallow = ['email:*@example.com']",
+            "stays verified",
+        ),
+        ("trusted_proxies = ['0.0.0.0/0']", "choose its own"),
+        (
+            "database = 'postgres://db.example/x'\nsecret_keys = ['kkkkkkkkkkkkkkkkkkkkkkkkkkkkkkkk']",
+            "verify-full",
+        ),
+        ("cimd.enabled = false\nregistration.enabled = false", "personal_tokens"),
+        ("public_url = 'https://gw.example'", "trusted_proxies"),
+    ] {
+        home.write(
+            "mcpgate.toml",
+            format!("{config}\n[servers.a]\nurl = 'http://127.0.0.1:9/mcp'"),
+        );
+        assert!(home.run("check").await.contains(warning), "{config}");
+    }
 }

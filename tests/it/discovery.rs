@@ -107,3 +107,26 @@ async fn browser_clients_can_read_answers_and_errors() {
     assert!(got.header("access-control-expose-headers").contains("WWW-Authenticate"));
     preflight("/a/mcp", "https://any.example").await.is(403);
 }
+
+#[tokio::test]
+async fn metadata_lists_every_endpoint_and_only_the_base_scopes() {
+    let gate = Gate::start("[[rules]]\ntools = ['x']\nscope = 'admin'").await;
+    let metadata = gate.get("/.well-known/oauth-authorization-server").got().await.json;
+    assert_eq!(metadata["scopes_supported"], json!(["mcp", "offline_access"]));
+    assert_eq!(metadata["grant_types_supported"], json!(["authorization_code", "refresh_token"]));
+    assert_eq!(metadata["response_types_supported"], json!(["code"]));
+    let algorithms = metadata["token_endpoint_auth_signing_alg_values_supported"].to_string();
+    assert!(
+        algorithms.contains("RS256") && !algorithms.contains("none") && !algorithms.contains("HS")
+    );
+    for (key, path) in [
+        ("revocation_endpoint", "/revoke"),
+        ("introspection_endpoint", "/introspect"),
+        ("jwks_uri", "/.well-known/jwks.json"),
+    ] {
+        assert_eq!(metadata[key], gate.url(path));
+    }
+    let resource = gate.get("/.well-known/oauth-protected-resource/a/mcp").got().await.json;
+    assert_eq!(resource["scopes_supported"], json!(["mcp"]));
+    assert_eq!(resource["bearer_methods_supported"], json!(["header"]));
+}

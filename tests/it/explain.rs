@@ -41,7 +41,7 @@ async fn explain_names_each_rule_and_limit_with_its_line() {
         (1, "lead --tool delete_a --scope mcp", "needs the scope write"),
         (0, r#"alice --tool plain --args {"project":"ENG"}"#, "Allowed."),
         (1, "alice --tool plain", "a key that it reads is missing"),
-        (0, "alice --tool search_a", "The server says: read_only = true"),
+        (0, "alice --tool search_a", "Its annotations: read_only = true"),
         (1, "alice --tool search_c", "does not list the tool"),
         (1, "alice --method vendor/x", "extra_methods"),
         (1, "nobody --tool plain", "there is no user nobody"),

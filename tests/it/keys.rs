@@ -22,7 +22,7 @@ async fn rotate(gate: &Gate, drop_old: bool) -> String {
     if !settings.contains("secret_keys") {
         return gate.run(if drop_old { "key rotate --drop-old" } else { "key rotate" }).await;
     }
-    assert!(gate.exits(1, "key rotate").await.contains("put a new one before it"));
+    assert!(gate.exits(1, "key rotate").await.contains("add a new one last"));
     let (old, new) = (format!("'{}'", "k".repeat(32)), format!("'{}'", "n".repeat(32)));
     gate.write("database", settings.replace(&old, &format!("{new}, {old}")));
     gate.reload_with("", CONFIG).await;

@@ -157,3 +157,15 @@ async fn a_proxy_carries_https_and_never_gets_an_address_that_the_guard_refuses(
         "it is given the address that was checked"
     );
 }
+
+#[tokio::test]
+async fn proxy_variables_are_ignored() {
+    let (gate, proxy) = (Gate::new().await, Peer::start(None).await);
+    Offer::on(gate.server.clone(), json!({}));
+    gate.configure("", "").await;
+    let mut check = gate.command(&["check", "--live"]);
+    check.env_remove("NO_PROXY").env_remove("no_proxy");
+    check.envs(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].map(|name| (name, &proxy.origin)));
+    soon(check.output()).await.unwrap();
+    assert!(gate.server.connections() > 0 && proxy.connections() == 0);
+}

@@ -270,3 +270,40 @@ async fn leaving_the_allowed_group_ends_access_at_the_next_recheck() {
     gate.call_turns(&tokens.access, 401).await;
     gate.refresh(&tokens.refresh, &[]).await.oauth_error(400, "invalid_grant");
 }
+
+#[tokio::test]
+async fn many_groups_reach_no_cookie_token_or_server() {
+    let (gate, provider) = start(BY_DOMAIN).await;
+    provider.script().id_token["groups"] = (0..1000).map(|n| format!("group-{n:030}")).collect();
+    let browser = Browser::new(&gate);
+    let callback = provider.visit(&browser, &browser.open("/signin").await, "idp").await;
+    let signed_in = browser.http.get(callback).got().await.is(303);
+    assert!(format!("{:?}", signed_in.headers).len() < 2048);
+    let token = gate.redeem(&browser.code(&[]).await, &[]).await.string("access_token");
+    gate.call(&token, "plain").await.result();
+    assert!(token.len() < 256 && !format!("{:?}", gate.server.last_seen()).contains("group-"));
+}
+
+#[tokio::test]
+async fn a_provider_without_the_right_key_signs_nobody_in() {
+    for (keys, status, logged) in
+        [(json!({ "keys": [] }), 502, "no signing key"), (Signer::new("first").key_set(), 400, "")]
+    {
+        let (gate, provider) = start(BY_DOMAIN).await;
+        provider.script().overrides.insert("/keys", Answer::json(keys));
+        provider.sign_in(&gate, "idp").await.1.is(status);
+        assert!(gate.read("log").contains(logged));
+    }
+}
+
+#[tokio::test]
+async fn a_denied_address_also_bars_those_whose_address_is_unknown() {
+    let (gate, provider) =
+        start("allow = ['*']\n[[rules]]\ndeny = ['email:*@contractor.example']").await;
+    for (is_verified, may_call) in [(true, true), (false, false)] {
+        provider.script().id_token["email_verified"] = is_verified.into();
+        let (browser, _) = provider.sign_in(&gate, "idp").await;
+        let token = gate.redeem(&browser.code(&[]).await, &[]).await.string("access_token");
+        assert_eq!(gate.call(&token, "plain").await.json["result"].is_object(), may_call);
+    }
+}

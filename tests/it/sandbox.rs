@@ -70,22 +70,25 @@ async fn a_child_reaches_ordinary_files_and_nothing_of_the_gateways() {
 }
 
 #[tokio::test]
-async fn a_config_that_is_saved_by_renaming_or_linking_is_covered_again() {
+async fn a_config_that_is_saved_by_renaming_or_linking_is_never_within_reach() {
     let (program, gate) = start("sandbox = 'namespace'").await;
-    let mounts = format!("/proc/{}/mountinfo", program.process().await.pid);
-    let is_covered = || std::fs::read_to_string(&mounts).unwrap().contains("mcpgate.toml");
-    assert!(is_covered());
+    let as_child_sees =
+        format!("/proc/{}/root{}", program.process().await.pid, gate.path("").display());
+    let can_open = |name: &str| {
+        std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(format!("{as_child_sees}/{name}"))
+            .is_ok()
+    };
     gate.write("new", gate.read("mcpgate.toml"));
     std::fs::rename(gate.path("new"), gate.path("mcpgate.toml")).unwrap();
-    eventually(async || is_covered().then_some(())).await;
+    assert!(!can_open("mcpgate.toml") && can_open("documents/new"));
 
     gate.write("linked.toml", gate.read("mcpgate.toml"));
     std::os::unix::fs::symlink("linked.toml", gate.path("new")).unwrap();
     std::fs::rename(gate.path("new"), gate.path("mcpgate.toml")).unwrap();
-    eventually(async || {
-        std::fs::read_to_string(&mounts).unwrap().contains("linked.toml").then_some(())
-    })
-    .await;
+    assert!(!can_open("mcpgate.toml") && !can_open("linked.toml"));
 }
 
 #[tokio::test]

@@ -252,3 +252,60 @@ async fn introspection_is_for_the_operators_clients() {
     gate.run("user disable alice").await;
     assert_eq!(ask("web", SECRET, &tokens.access).await.json, inactive);
 }
+
+#[tokio::test]
+async fn a_refused_refresh_uses_nothing_up() {
+    let gate =
+        Gate::start("[servers.b]\nurl = '$SERVER/mcp'\n[tokens]\nrefresh_grace = '0s'").await;
+    let (tokens, other) = (gate.tokens("alice").await, gate.register().await);
+    gate.refresh(&tokens.refresh, &[("resource", &gate.url("/b/mcp"))])
+        .await
+        .oauth_error(400, "invalid_target");
+    gate.refresh(&tokens.refresh, &[("client_id", &other)]).await.oauth_error(400, "invalid_grant");
+    gate.refresh(&tokens.refresh, &[]).await.is(200);
+    gate.refresh(&tokens.refresh, &[]).await.oauth_error(400, "invalid_grant");
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_the_config_loses_its_tokens() {
+    let gate = Gate::start(&format!("[clients.old]\nredirect_uris = ['{REDIRECT}']")).await;
+    let old = [("client_id", "old")];
+    let tokens = gate.tokens_with("alice", &old).await;
+    gate.call(&tokens.access, "plain").await.result();
+    gate.reload_with("", "").await;
+    gate.call_turns(&tokens.access, 401).await;
+    gate.refresh(&tokens.refresh, &old).await.oauth_error(401, "invalid_client");
+}
+
+#[tokio::test]
+async fn the_token_endpoint_refuses_repeated_headers() {
+    let gate = Gate::start("").await;
+    let body = "grant_type=refresh_token&refresh_token=x&client_id=gone";
+    let send = async |extra: &str| {
+        let head = "Host: localhost\r\nContent-Type: application/x-www-form-urlencoded";
+        let length = body.len();
+        let request = format!(
+            "POST /token HTTP/1.1\r\n{head}\r\n{extra}Content-Length: {length}\r\n\r\n{body}"
+        );
+        raw(&gate.address, &request).await
+    };
+    assert_eq!(send("").await, 401);
+    for extra in [
+        "Host: localhost\r\n",
+        "Content-Type: application/x-www-form-urlencoded\r\n",
+        "Authorization: Basic YTpi\r\nAuthorization: Basic YTpi\r\n",
+    ] {
+        assert_eq!(send(extra).await, 400, "{extra}");
+    }
+}
+
+#[tokio::test]
+async fn a_strangers_guesses_do_not_stop_a_refresh() {
+    let gate = Gate::start(&confidential()).await;
+    let (web, secret) = (("client_id", "web"), ("client_secret", SECRET));
+    let code = Browser::signed_in(&gate, "alice").await.code(&[web]).await;
+    let tokens = Tokens::from(gate.redeem(&code, &[web, secret]).await);
+    while gate.refresh("x", &[web, ("client_secret", "guess")]).await.status == 401 {}
+    gate.refresh("x", &[web, secret]).await.is(429);
+    gate.refresh(&tokens.refresh, &[web, secret]).await.is(200);
+}

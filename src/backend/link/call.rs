@@ -19,6 +19,7 @@ const PROGRESS_TOKEN: [&str; 3] = ["params", "_meta", "progressToken"];
 pub struct Call {
     link: Arc<Link>,
     number: u64,
+    began: Instant,
     inbox: Inbox,
     /// The call's own stream, over Streamable HTTP.
     stream: Option<Box<Stream>>,
@@ -52,6 +53,7 @@ impl Link {
             progress_token: request.swap(&PROGRESS_TOKEN, own_id.clone()),
             link: self.clone(),
             stream: None,
+            began: Instant::now(),
             number,
             inbox,
         };
@@ -59,6 +61,20 @@ impl Link {
         let sent = self.transmit(pool, &mut request, headers, Some(number)).await;
         call.stream = sent.inspect_err(|_| _ = self.finish(number))?;
         Ok(call)
+    }
+
+    /// A process that answers nothing at all would otherwise be kept for as long as people try it.
+    async fn retire_if_wedged(self: Arc<Self>) {
+        let method = if self.era() == Era::Handshake { Method::Ping } else { Method::Discover };
+        // Less than a call takes to come here, so that this one does not.
+        let patience = self.server.timeout / 3;
+        if tokio::time::timeout(patience, self.ask(method, json!({}))).await.is_err() {
+            tracing::warn!(
+                server = self.server.name,
+                "the program no longer answers; replacing it"
+            );
+            self.retire();
+        }
     }
 
     /// Forgets a call, and says whether it was still waiting for its answer.
@@ -154,6 +170,12 @@ impl Drop for Call {
                 json!({ "requestId": self.number, "reason": "the client is no longer waiting" });
             let (sender, notice) = (link.clone(), Draft::message(Method::Cancelled.name(), params));
             link.spawn(async move { _ = sender.notify(notice).await });
+        }
+        if era.is_some()
+            && matches!(link.wire, Wire::Pipe(_))
+            && self.began.elapsed() >= link.server.timeout / 2
+        {
+            link.spawn(link.clone().retire_if_wedged());
         }
     }
 }

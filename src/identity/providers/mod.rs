@@ -2,6 +2,7 @@
 //! and PKCE, and its tokens go nowhere but, sealed, into the store.
 
 mod claims;
+mod examine;
 mod github;
 mod id_jag;
 mod oidc;

@@ -18,6 +18,7 @@ use openidconnect::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Provider, ProviderError, claims};
 use crate::{
@@ -41,7 +42,7 @@ pub struct Discovered {
 
 /// The last good metadata, or why there is none, and when to ask again.
 #[derive(Default)]
-pub struct Discovery(tokio::sync::Mutex<Option<(Attempt, Time)>>);
+pub struct Discovery(tokio::sync::Mutex<Option<(Attempt, Instant)>>);
 
 type Attempt = Result<Arc<Discovered>, String>;
 
@@ -49,10 +50,10 @@ impl Provider {
     pub(super) async fn discovered(&self) -> Result<Arc<Discovered>, ProviderError> {
         let mut state = self.discovery.0.lock().await;
         let result = match state.clone() {
-            Some((result, until)) if Time::now() < until => result,
+            Some((result, until)) if Instant::now() < until => result,
             old => {
                 let new = self.discover().await;
-                let until = Time::now() + if new.is_ok() { FRESH_FOR } else { RETRY_AFTER };
+                let until = Instant::now() + if new.is_ok() { FRESH_FOR } else { RETRY_AFTER };
                 let result = new.or_else(|cause| old.and_then(|(old, _)| old.ok()).ok_or(cause));
                 state.insert((result, until)).0.clone()
             }
@@ -160,6 +161,13 @@ impl Provider {
                 "the issuer is {issuer:?}, not {:?} or one of `tenants`",
                 config.issuer
             )));
+        }
+
+        let has_begun = |nbf: &Value| {
+            nbf.as_f64().is_some_and(|nbf| nbf <= (now + CLOCK_SKEW).seconds() as f64)
+        };
+        if !claims.get("nbf").is_none_or(has_begun) {
+            return Err(invalid(&"it is not valid yet (RFC 7519 §4.1.5)"));
         }
 
         // openidconnect fails a whole token over one mistyped profile claim, such as an `amr` that

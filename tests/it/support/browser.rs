@@ -57,8 +57,11 @@ impl Browser {
         fn attribute<'a>(tag: &'a str, name: &str) -> &'a str {
             tag.split_once(&format!(" {name}=\"")).unwrap().1.split('"').next().unwrap()
         }
-        let mut forms =
-            page.text.split("<form").skip(1).map(|form| form.split("</form>").next().unwrap());
+        let mut forms = page
+            .text
+            .split("<form method=\"post\"")
+            .skip(1)
+            .map(|form| form.split("</form>").next().unwrap());
         let takes_password =
             fields.iter().any(|(name, _)| *name == "password") && page.text.contains("password");
         let form = forms.find(|form| {
