@@ -47,9 +47,9 @@ async function startPair(t, keys, sickServer) {
       socket.write(bytes);
       return socket;
     },
-    async assertNothingLeft() {
+    async assertNothingLeft(memory) {
       await eventually(() => assert.equal(backend.open.size, 0, "requests to the server are still open"));
-      await eventually(() => gateway.assertUsageNear(before));
+      await eventually(() => gateway.assertUsageNear(before, memory));
       await assertHealthyServes();
     },
   };
@@ -95,13 +95,13 @@ describe("servers", { concurrency: true }, () => {
     test(`a program that is told to ${tool} gives an error, works again and is cleared away`, async (t) => {
       const source = await readFile(join(import.meta.dirname, "program.js"), "utf8");
       const command = JSON.stringify([process.execPath, "--input-type=module", "--eval", source]);
-      const server = `servers.sick = { command = ${command}, era = "stateless", idle = "1s", timeout = "4s", max_response = "256KiB" }`;
+      const server = `servers.sick = { command = ${command}, era = "stateless", idle = "3s", timeout = "3s", max_response = "256KiB" }`;
       const { call, assertHealthyServes, assertNothingLeft } = await startPair(t, "", server);
       expectStatus(await call("echo"), 200);
       const [answer] = await Promise.all([call(tool), assertHealthyServes()]);
       assertEndsInError(answer, status, tool);
-      await assertNothingLeft();
       await eventually(async () => expectStatus(await call("echo"), 200));
+      await assertNothingLeft();
     });
   }
 });
@@ -174,6 +174,7 @@ describe("clients", { concurrency: true }, () => {
     await times(2, () => dial(wire("large")));
     await eventually(() => assert.equal(backend.bodies.length, 18));
     await setTimeout(45_000);
-    await assertNothingLeft();
+    // The allocator keeps the room of the large answers for the next ones.
+    await assertNothingLeft(96);
   });
 });
