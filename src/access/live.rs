@@ -1,6 +1,7 @@
 //! Authenticating calls from memory, and forgetting in time what the store says has changed.
 
 use std::{
+    collections::HashSet,
     sync::{
         Arc, OnceLock,
         atomic::{
@@ -194,18 +195,22 @@ impl Access {
             *epoch += 1;
             false
         });
+        let (mut users, mut clients) = (HashSet::new(), HashSet::new());
         for subject in &changes.subjects {
-            let keep = |keeps: &dyn Fn(&Actor) -> bool| {
-                warm.grants.retain(|_, live| live.as_ref().is_some_and(|live| keeps(&live.actor)));
-            };
             match subject {
                 Subject::Grant(id) => _ = warm.grants.remove(id),
-                Subject::User(id) => {
-                    keep(&|actor| actor.principal.user().is_none_or(|user| user.id != *id))
-                }
-                Subject::Client(id) => keep(&|actor| actor.client_id != *id),
+                Subject::User(id) => _ = users.insert(id),
+                Subject::Client(id) => _ = clients.insert(id),
                 Subject::Everything => warm.grants.clear(),
             }
+        }
+        let is_changed = |actor: &Actor| {
+            clients.contains(&actor.client_id)
+                || actor.principal.user().is_some_and(|user| users.contains(&user.id))
+        };
+        if !(users.is_empty() && clients.is_empty()) {
+            warm.grants
+                .retain(|_, live| live.as_ref().is_some_and(|live| !is_changed(&live.actor)));
         }
         warm.epoch.send_modify(|epoch| *epoch += 1);
         *seen = changes.latest;

@@ -245,7 +245,7 @@ pub fn widest_scope(config: &Config, policy: &Policy, actor: &Actor) -> String {
 }
 
 pub fn json_object(text: &str) -> Result<String, String> {
-    json::validate(text).map_err(|error| error.to_string())?;
+    json::validate(text.as_bytes()).map_err(|error| error.to_string())?;
     Some(text.trim().to_owned())
         .filter(|text| text.starts_with('{'))
         .ok_or("it must be a JSON object".into())

@@ -5,8 +5,6 @@ use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header,
 };
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
 
 use super::{
     BackendError, Body, Credential, Reply,
@@ -16,7 +14,8 @@ use super::{
 use crate::{
     config::{Auth, AuthKind, Carrier, Config, ConfigError, Remote, Server},
     mcp::{headers, sse},
-    outbound::{self, Pool},
+    model::pieces::Unread,
+    outbound::{self, Answer, Pool, SendError},
 };
 
 const SESSION: HeaderName = HeaderName::from_static(headers::SESSION);
@@ -176,24 +175,24 @@ impl Endpoint {
         url: &Uri,
         sending: Sending<'_>,
         mut headers: HeaderMap,
-    ) -> Result<Response<Incoming>, BackendError> {
+    ) -> Result<Response<Answer>, BackendError> {
         for (name, value) in &self.own_headers {
             headers.insert(name, value.clone());
         }
         if let Some((name, credential)) = self.credential_header.as_ref().zip(sending.credential) {
             headers.insert(name, credential.0.clone());
         }
-        let mut request = Request::new(Full::new(sending.body.clone()));
+        let mut request = Request::new(sending.body.clone());
         *request.method_mut() = sending.method.clone();
-        *request.uri_mut() = url.clone();
+
         *request.headers_mut() = headers;
-        sending.pool.request(request).await.map_err(|error| match error.is_connect() {
-            true => BackendError::Unreachable(outbound::root_cause(&error)),
-            false => BackendError::Interrupted(outbound::root_cause(&error)),
+        sending.pool.send(url, request).await.map_err(|error| match error {
+            SendError::Unsent(cause) => BackendError::Unreachable(cause),
+            SendError::Interrupted(cause) => BackendError::Interrupted(cause),
         })
     }
 
-    async fn read(&self, response: Response<Incoming>) -> Result<Reply<EventReader>, BackendError> {
+    async fn read(&self, response: Response<Answer>) -> Result<Reply<EventReader>, BackendError> {
         let (head, body) = response.into_parts();
         let (status, headers) = (head.status, head.headers);
         match status.as_u16() {
@@ -216,19 +215,19 @@ impl Endpoint {
         let body = if is_stream {
             Body::Events(EventReader::new(body, self.max_response))
         } else {
-            match Limited::new(body, self.max_response).collect().await {
-                Ok(body) => Body::Whole(body.to_bytes()),
-                Err(error) if error.is::<hyper::Error>() => {
-                    return Err(BackendError::Interrupted(outbound::root_cause(&*error)));
+            match outbound::read_whole(body, self.max_response).await {
+                Ok(body) => Body::Whole(body),
+                Err(Unread::Failed(error)) => {
+                    return Err(BackendError::Interrupted(outbound::root_cause(&error)));
                 }
-                Err(_) => return Err(BackendError::TooLarge),
+                Err(Unread::TooLarge) => return Err(BackendError::TooLarge),
             }
         };
         Ok(Reply { status, headers, session: None, body })
     }
 }
 
-fn redirects_to(response: &Response<Incoming>, url: &Uri) -> bool {
+fn redirects_to(response: &Response<Answer>, url: &Uri) -> bool {
     let location = || Uri::try_from(response.headers().get(header::LOCATION)?.as_bytes()).ok();
     matches!(response.status().as_u16(), 307 | 308)
         && location().is_some_and(|to| to.path() == url.path())

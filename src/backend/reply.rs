@@ -6,7 +6,6 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream::LocalBoxStream};
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 
 use super::BackendError;
 use crate::{
@@ -107,13 +106,13 @@ impl Events {
 }
 
 pub struct EventReader {
-    source: Incoming,
+    source: outbound::Answer,
     splitter: Splitter,
     peeked: VecDeque<Event>,
 }
 
 impl EventReader {
-    pub(super) fn new(source: Incoming, max_event: usize) -> Self {
+    pub(super) fn new(source: outbound::Answer, max_event: usize) -> Self {
         Self { source, splitter: Splitter::new(max_event), peeked: VecDeque::new() }
     }
 

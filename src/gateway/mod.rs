@@ -78,7 +78,10 @@ pub async fn serve(
     let response: HttpResponse = match outcome {
         Ok(Some(reply)) => respond::with_reply(exchange, reply),
         Ok(None) => respond::finish(&mut exchange.unrecorded(), cors::preflight(request.headers())),
-        Err(refusal) => respond::with_refusal(exchange, &request, *refusal).await,
+        Err(refusal) => {
+            parse::discard(&request, &mut payload).await;
+            respond::with_refusal(exchange, &request, *refusal).await
+        }
     };
     Ok(ServiceResponse::new(request, response))
 }

@@ -1,6 +1,12 @@
 //! Parse: one strict reading of the body, with which the headers must agree.
 
-use actix_web::{dev::Payload, http::Method};
+use std::time::Duration;
+
+use actix_web::{
+    HttpRequest,
+    dev::Payload,
+    http::{Method, header},
+};
 use bytes::Bytes;
 
 use super::{Exchange, Gateway, Refusal, route::Head};
@@ -9,6 +15,8 @@ use crate::{
     policy::Verb,
     web,
 };
+
+const DISCARD_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// A request whose headers and body say the same.
 pub struct Parsed<'r> {
@@ -52,6 +60,13 @@ pub async fn read(
     Ok(web::read_body(payload, head.content_length, gateway.route.server.max_request)
         .await
         .map_err(Refusal::Body)?)
+}
+
+/// A connection on which a body goes unread is closed, and a new one costs more than a call.
+pub async fn discard(request: &HttpRequest, payload: &mut Payload) {
+    let length = request.headers().get(header::CONTENT_LENGTH);
+    let reading = web::read_body(payload, length, web::SmallBody::LIMIT);
+    _ = tokio::time::timeout(DISCARD_TIMEOUT, reading).await;
 }
 
 pub fn parse<'r>(

@@ -1,16 +1,19 @@
 //! The HTTP response. Its headers too come from an allowlist, so a server's cookies, challenges and
 //! CORS headers stop here.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{convert::Infallible, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use actix_web::{
     HttpRequest, HttpResponse,
-    body::{BodyStream, BoxBody},
+    body::{BodyStream, BoxBody, SizedStream},
     http::{
         ConnectionType, StatusCode,
         header::{self, HeaderName, HeaderValue},
     },
 };
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
 
 use super::{Exchange, Gateway, Refusal, stream};
 use crate::{
@@ -22,6 +25,7 @@ use crate::{
 };
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const PIECE: usize = 256 << 10;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn with_reply(mut exchange: Exchange, reply: Reply) -> HttpResponse {
@@ -45,14 +49,25 @@ pub fn with_reply(mut exchange: Exchange, reply: Reply) -> HttpResponse {
     }
     let mut response = finish(&mut exchange, response);
     let body = match (reply.body, exchange.caller.clone()) {
-        (Body::Whole(bytes), _) => BoxBody::new(bytes),
+        (Body::Whole(bytes), _) if bytes.len() <= PIECE => BoxBody::new(bytes),
+        (Body::Whole(bytes), _) => {
+            BoxBody::new(SizedStream::new(bytes.len() as u64, in_pieces(bytes)))
+        }
         (Body::Events(events), Some(caller)) => {
             forbid_buffering(response.headers_mut());
-            BoxBody::new(BodyStream::new(stream::relay(exchange, caller, events)))
+            BoxBody::new(BodyStream::new(
+                stream::relay(exchange, caller, events).flat_map(in_pieces),
+            ))
         }
         (Body::Events(_), None) => BoxBody::new(()),
     };
     response.set_body(body)
+}
+
+/// actix-web copies each piece of a body into a buffer that its connection then keeps.
+fn in_pieces(mut bytes: Bytes) -> impl Stream<Item = Result<Bytes, Infallible>> {
+    let next = move || (!bytes.is_empty()).then(|| Ok(bytes.split_to(PIECE.min(bytes.len()))));
+    futures_util::stream::iter(std::iter::from_fn(next))
 }
 
 /// Asks proxies to pass each event of a stream on as it comes.

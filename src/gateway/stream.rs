@@ -1,6 +1,6 @@
 //! Relays a stream event by event, for as long as the caller may have it.
 
-use std::{convert::Infallible, rc::Rc, time::Duration};
+use std::{rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, future::LocalBoxFuture, stream};
@@ -50,7 +50,7 @@ pub fn relay(
     mut exchange: Exchange,
     caller: Rc<Caller>,
     events: Events,
-) -> impl Stream<Item = Result<Bytes, Infallible>> {
+) -> impl Stream<Item = Bytes> {
     if exchange.is_listening {
         exchange.outcome = Some(Outcome::Ok);
     }
@@ -64,7 +64,7 @@ pub fn relay(
             let bytes = relay.step().await?;
             let sent = sent + bytes.len();
             Some((
-                Ok(bytes),
+                bytes,
                 if sent < ALWAYS_PULLED {
                     Flow::Pulled(relay, sent)
                 } else {
@@ -72,7 +72,7 @@ pub fn relay(
                 },
             ))
         }
-        Flow::Pushed(mut chunks) => Some((Ok(chunks.recv().await?), Flow::Pushed(chunks))),
+        Flow::Pushed(mut chunks) => Some((chunks.recv().await?, Flow::Pushed(chunks))),
     })
 }
 
@@ -87,10 +87,10 @@ async fn cutoff(gateway: Rc<Gateway>, caller: Rc<Caller>, is_listening: bool) ->
     let (mut stopping, mut superseded) =
         (gateway.stopping.clone(), gateway.route.is_superseded.subscribe());
     tokio::select! {
-            refusal = gateway.cutoff(&caller, token_life, || Refusal::TokenRanOut) => refusal,
-            _ = stopping.wait_for(|stopping| *stopping) => Refusal::Stopping,
-    _ = superseded.wait_for(|superseded| *superseded) => Refusal::Reloaded,
-        }
+        refusal = gateway.cutoff(&caller, token_life, || Refusal::TokenRanOut) => refusal,
+        _ = stopping.wait_for(|stopping| *stopping) => Refusal::Stopping,
+        _ = superseded.wait_for(|superseded| *superseded) => Refusal::Reloaded,
+    }
 }
 
 impl Drop for Relay {

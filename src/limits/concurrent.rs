@@ -1,11 +1,11 @@
 //! Calls in progress. A key is in the table only while it has one.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
+use dashmap::DashMap;
 
 #[derive(Clone, Default)]
-pub struct Slots(Arc<Mutex<HashMap<Arc<str>, u32>>>);
+pub struct Slots(Arc<DashMap<Arc<str>, u32>>);
 
 /// Freed when dropped, so however the call ends.
 pub struct Slot {
@@ -15,14 +15,13 @@ pub struct Slot {
 
 impl Slots {
     pub fn taken(&self, key: &str) -> u32 {
-        self.0.lock().get(key).copied().unwrap_or_default()
+        self.0.get(key).map_or(0, |taken| *taken)
     }
 
     /// Takes one of `key`'s `count` slots, and says how many are left.
     pub fn take(&self, key: &str, count: u32) -> Option<(Slot, u32)> {
         let key = Arc::<str>::from(key);
-        let mut table = self.0.lock();
-        let taken = table.entry(key.clone()).or_default();
+        let mut taken = self.0.entry(key.clone()).or_default();
         let left = count.checked_sub(*taken + 1)?;
         *taken += 1;
         Some((Slot { slots: self.clone(), key }, left))
@@ -31,10 +30,9 @@ impl Slots {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut table = self.slots.0.lock();
-        match table.get_mut(&self.key) {
-            Some(taken) if *taken > 1 => *taken -= 1,
-            _ => _ = table.remove(&self.key),
-        }
+        self.slots.0.remove_if_mut(&self.key, |_, taken| {
+            *taken -= 1;
+            *taken == 0
+        });
     }
 }

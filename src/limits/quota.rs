@@ -1,8 +1,9 @@
 //! Quotas: the store holds the count, and each process leases blocks of it. A call is admitted
 //! only from a block that the store has recorded, so a crash can waste calls but never add any.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use dashmap::DashMap;
 use futures_util::FutureExt;
 use jiff::{ToSpan, tz::TimeZone};
 use parking_lot::Mutex;
@@ -24,7 +25,7 @@ const RECHECK_EMPTY: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Quotas {
     store: Store,
-    accounts: Arc<Mutex<HashMap<String, Arc<Account>>>>,
+    accounts: Arc<DashMap<String, Arc<Account>>>,
 }
 
 /// One key's budget in one period.
@@ -125,18 +126,19 @@ impl Quotas {
             .leased_quota(Digest::of(key).as_str(), period_end(budget.period, now))
             .await?;
         let account =
-            self.accounts.lock().get(key).filter(|account| now < account.period_end).cloned();
+            self.accounts.get(key).filter(|account| now < account.period_end).as_deref().cloned();
         let held = account.map_or(0, |account| account.balance.lock().held);
         Ok((i64::from(budget.count.get()) - leased).max(0) + held)
     }
 
     /// Hands back to the store what accounts hold that were last used before `time`.
     pub async fn release_idle(&self, time: Time) -> Result<(), StoreError> {
-        let is_idle = |_: &String, account: &mut Arc<Account>| {
-            Arc::strong_count(account) == 1 && account.balance.lock().used_at < time
-        };
-        let idle: Vec<_> =
-            self.accounts.lock().extract_if(is_idle).map(|(_, account)| account).collect();
+        let mut idle = Vec::new();
+        self.accounts.retain(|_, account| {
+            let is_idle = Arc::strong_count(account) == 1 && account.balance.lock().used_at < time;
+            idle.extend(is_idle.then(|| account.clone()));
+            !is_idle
+        });
         let held =
             idle.iter().map(|a| (a.name.as_str().to_owned(), a.period_end, a.balance.lock().held));
         let unspent: Vec<_> = held.filter(|(.., held)| *held > 0).collect();
@@ -147,27 +149,31 @@ impl Quotas {
     }
 
     fn account(&self, key: &str, period: Period, now: Time) -> Arc<Account> {
-        let mut accounts = self.accounts.lock();
         // One from the future is left over from a clock that was wrong. A call's `now` may be a little old.
-        let is_current = |account: &&Arc<Account>| {
+        let is_current = |account: &Account| {
             now < account.period_end && account.opened_at <= now + Duration::from_mins(2)
         };
-        if let Some(account) = accounts.get(key).filter(is_current) {
+        if let Some(account) = self.accounts.get(key).filter(|account| is_current(account)) {
             return account.clone();
         }
-        let account = Arc::new(Account {
-            name: Digest::of(key),
-            opened_at: now,
-            period_end: period_end(period, now),
-            balance: Mutex::default(),
-            leasing: Arc::default(),
-        });
-        accounts.insert(key.to_owned(), account.clone());
-        account
+        let open = || {
+            Arc::new(Account {
+                name: Digest::of(key),
+                opened_at: now,
+                period_end: period_end(period, now),
+                balance: Mutex::default(),
+                leasing: Arc::default(),
+            })
+        };
+        let mut account = self.accounts.entry(key.to_owned()).or_insert_with(open);
+        if !is_current(&account) {
+            *account = open();
+        }
+        account.clone()
     }
 
     async fn lease(&self, account: &Account, budget: Budget, now: Time) -> Result<(), StoreError> {
-        if self.accounts.lock().len() > MAX_ACCOUNTS {
+        if self.accounts.len() > MAX_ACCOUNTS {
             self.release_idle(Time(i64::MAX)).await?;
         }
         let block_size = |left: i64| (left / BLOCK_DIVISOR).clamp(1, LARGEST_BLOCK);

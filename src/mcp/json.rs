@@ -1,15 +1,21 @@
 //! Finds values in JSON without copying or building them, and edits by splicing.
 //!
-//! [`validate`] judges what is JSON. The [`Cursor`] only finds where values begin and end, and
-//! fails rather than panics on anything else.
+//! [`validate`] judges what is JSON. A [`Cursor`] finds where values begin and end, and fails
+//! rather than panics on anything else. A strict one accepts exactly what `validate` does: it vouches
+//! for the plainest strings and numbers itself, and asks about all others.
 
 use std::{borrow::Cow, fmt, ops::Range};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
+use super::strings::{self, Content};
+
+/// As in serde_json.
+const MAX_DEPTH: u8 = 127;
+
 /// Checks that `text` is one JSON value, at most 127 levels deep, without lone surrogates.
-pub fn validate(text: &str) -> Result<(), serde_json::Error> {
-    serde_json::from_str(text).map(|Checked| ())
+pub fn validate(text: &[u8]) -> Result<(), serde_json::Error> {
+    serde_json::from_slice(text).map(|Checked| ())
 }
 
 /// Unlike `IgnoredAny`, this makes serde_json decode each escape and count the depth.
@@ -56,16 +62,23 @@ pub struct Unexpected;
 pub struct Cursor<'a> {
     bytes: &'a [u8],
     at: usize,
+    depth: u8,
+    is_strict: bool,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, at: 0 }
+        Self { bytes, at: 0, depth: 0, is_strict: false }
+    }
+
+    /// Checks whatever it steps over.
+    pub fn strict(text: &'a str) -> Self {
+        Self { is_strict: true, ..Self::new(text.as_bytes()) }
     }
 
     /// The next byte that is not white space.
     pub fn peek(&mut self) -> Option<u8> {
-        while self.bytes.get(self.at)?.is_ascii_whitespace() {
+        while matches!(self.bytes.get(self.at)?, b' ' | b'\t' | b'\r' | b'\n') {
             self.at += 1;
         }
         self.bytes.get(self.at).copied()
@@ -106,13 +119,13 @@ impl<'a> Cursor<'a> {
     pub fn text(&mut self) -> Result<Cow<'a, str>, Unexpected> {
         let start = self.start();
         self.expect(b'"')?;
-        self.skip_rest_of_string()?;
-        let inner = &self.bytes[start + 1..self.at - 1];
-        if inner.contains(&b'\\') {
-            let text = serde_json::from_slice(&self.bytes[start..self.at]);
-            return text.map(Cow::Owned).map_err(|_| Unexpected);
-        }
-        str::from_utf8(inner).map(Cow::Borrowed).map_err(|_| Unexpected)
+        let text = match self.skip_rest_of_string()? {
+            Content::Literal => {
+                str::from_utf8(&self.bytes[start + 1..self.at - 1]).map(Cow::from).ok()
+            }
+            _ => serde_json::from_slice(&self.bytes[start..self.at]).map(Cow::Owned).ok(),
+        };
+        text.ok_or(Unexpected)
     }
 
     /// Reads a string, or steps over whatever else is there.
@@ -135,14 +148,21 @@ impl<'a> Cursor<'a> {
     /// Steps over one value and says where it was.
     pub fn skip(&mut self) -> Result<Range<usize>, Unexpected> {
         let start = self.start();
-        match self.take()? {
-            b'"' => self.skip_rest_of_string()?,
-            b'{' | b'[' => self.skip_rest_of_container()?,
+        let is_plain = match self.peek().ok_or(Unexpected)? {
+            b'"' => {
+                self.at += 1;
+                self.skip_rest_of_string()? != Content::Unusual
+            }
+            b'{' | b'[' => self.skip_container().map(|()| true)?,
             b'}' | b']' | b',' | b':' => return Err(Unexpected),
             _ => {
                 let is_scalar = |byte: &&u8| !b",]} \t\r\n".contains(byte);
-                self.at += self.bytes[self.at..].iter().take_while(is_scalar).count();
+                self.at += self.bytes[start..].iter().take_while(is_scalar).count();
+                is_plain_scalar(&self.bytes[start..self.at])
             }
+        };
+        if self.is_strict && !is_plain {
+            validate(&self.bytes[start..self.at]).map_err(|_| Unexpected)?;
         }
         Ok(start..self.at)
     }
@@ -154,15 +174,18 @@ impl<'a> Cursor<'a> {
         mut element: impl FnMut(&mut Self) -> Result<(), E>,
     ) -> Result<(), E> {
         self.expect(open)?;
-        if self.expect(close).is_ok() {
-            return Ok(());
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(Unexpected.into());
         }
-        loop {
+        if self.peek() != Some(close) {
             element(self)?;
-            if self.expect(b',').is_err() {
-                return Ok(self.expect(close)?);
+            while self.expect(b',').is_ok() {
+                element(self)?;
             }
         }
+        self.depth -= 1;
+        Ok(self.expect(close)?)
     }
 
     fn expect(&mut self, byte: u8) -> Result<(), Unexpected> {
@@ -179,28 +202,44 @@ impl<'a> Cursor<'a> {
         Ok(byte)
     }
 
-    fn skip_rest_of_container(&mut self) -> Result<(), Unexpected> {
-        let mut depth = 1_usize;
-        while depth > 0 {
+    fn skip_container(&mut self) -> Result<(), Unexpected> {
+        match self.peek() {
+            _ if !self.is_strict => self.skip_to_matching_bracket(),
+            Some(b'[') => self.array(|cursor| cursor.skip().map(drop)),
+            _ => self.sequence(b'{', b'}', |cursor| {
+                cursor.peek().filter(|first| *first == b'"').ok_or(Unexpected)?;
+                cursor.skip()?;
+                cursor.expect(b':')?;
+                cursor.skip().map(drop)
+            }),
+        }
+    }
+
+    fn skip_to_matching_bracket(&mut self) -> Result<(), Unexpected> {
+        let mut depth = 0_usize;
+        loop {
             match self.take()? {
-                b'"' => self.skip_rest_of_string()?,
+                b'"' => _ = self.skip_rest_of_string()?,
                 b'{' | b'[' => depth += 1,
+                b'}' | b']' if depth <= 1 => return Ok(()),
                 b'}' | b']' => depth -= 1,
                 _ => {}
             }
         }
-        Ok(())
     }
 
-    fn skip_rest_of_string(&mut self) -> Result<(), Unexpected> {
-        loop {
-            let quote = self.at + memchr::memchr(b'"', &self.bytes[self.at..]).ok_or(Unexpected)?;
-            let backslashes = self.bytes[..quote].iter().rev().take_while(|&&b| b == b'\\').count();
-            self.at = quote + 1;
-            if backslashes % 2 == 0 {
-                return Ok(());
-            }
-        }
+    fn skip_rest_of_string(&mut self) -> Result<Content, Unexpected> {
+        let (length, content) = strings::closing_quote(&self.bytes[self.at..]).ok_or(Unexpected)?;
+        self.at += length + 1;
+        Ok(content)
+    }
+}
+
+fn is_plain_scalar(scalar: &[u8]) -> bool {
+    match scalar {
+        b"true" | b"false" | b"null" | b"0" => true,
+        [b'1'..=b'9', digits @ ..] => digits.len() < 20 && digits.iter().all(u8::is_ascii_digit),
+        _ => false,
     }
 }
 

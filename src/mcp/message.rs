@@ -119,9 +119,13 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
-        let body = str::from_utf8(body).map_err(|_| Malformed::Encoding)?;
-        json::validate(body)?;
-        let mut cursor = Cursor::new(body.as_bytes());
+        let text = simdutf8::basic::from_utf8(body).map_err(|_| Malformed::Encoding)?;
+        // A cursor cannot say what is wrong with JSON, or where.
+        Self::read(text).map_err(|fault| json::validate(body).err().map_or(fault, Malformed::Json))
+    }
+
+    fn read(body: &'a str) -> Result<Self, Malformed> {
+        let mut cursor = Cursor::strict(body);
         if cursor.peek() != Some(b'{') {
             return Err(Malformed::NotAnObject);
         }
@@ -143,6 +147,9 @@ impl<'a> Message<'a> {
             }
             Ok(())
         })?;
+        if cursor.peek().is_some() {
+            return Err(Malformed::NotAnObject);
+        }
         message.known = message.method.as_deref().and_then(Method::parse);
         if !is_json_rpc {
             return Err(Malformed::Envelope(r#"`jsonrpc` must be "2.0""#));
@@ -392,8 +399,9 @@ fn strict_object<'a>(
 /// Whether `key` is none of `known`, but some parser could take it for one. Go ignores case,
 /// pydantic also takes snake_case for camelCase, and C stops at NUL.
 pub fn is_variant_of(key: &str, known: &[impl AsRef<str>]) -> bool {
+    // From the end, since keys in `_meta` begin alike.
     fn bare(key: &str) -> impl Iterator<Item = char> {
-        text::fold(key).filter(|c| !matches!(c, '_' | '-'))
+        text::fold(key).rev().filter(|c| !matches!(c, '_' | '-'))
     }
     let known = || known.iter().map(AsRef::as_ref);
     // Some clients send `meta` beside `_meta`, and no server reads a name from it.

@@ -20,5 +20,6 @@ pub use message::{Malformed, Message, Span, is_variant_of};
 pub use method::Method;
 pub use params::Param;
 
+mod strings;
 #[cfg(test)]
 mod tests;

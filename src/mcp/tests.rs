@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Message,
     answer::Answer,
-    json::Splices,
+    json::{self, Cursor, Splices},
     sse::{Event, Splitter},
 };
 
@@ -37,6 +37,34 @@ fn events(chunks: impl Iterator<Item = Vec<u8>>) -> Vec<Event> {
         events.extend(std::iter::from_fn(|| splitter.next_event().unwrap()));
     }
     events
+}
+
+fn strictly_reads(text: &str) -> bool {
+    let mut cursor = Cursor::strict(text);
+    cursor.skip().is_ok() && cursor.peek().is_none()
+}
+
+#[test]
+fn a_strict_cursor_goes_as_deep_as_serde_json() {
+    for (depth, is_valid) in [(127, true), (128, false)] {
+        let text = "[".repeat(depth) + &"]".repeat(depth);
+        assert_eq!(json::validate(text.as_bytes()).is_ok(), is_valid);
+        assert_eq!(strictly_reads(&text), is_valid);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_strict_cursor_and_serde_json_agree_on_strings(text in r#"\["(x{1,35}|\\\\|\\\\|\\"|\\n|\\/|\\u00e9|\\ud83d\\ude00|\\ud83d|é|",\n"|\t|\\){0,12}"\]"#) {
+        prop_assert_eq!(strictly_reads(&text), json::validate(text.as_bytes()).is_ok());
+    }
+
+    #[test]
+    fn a_strict_cursor_and_serde_json_agree_on_the_rest(text in r#"\[(\[\]|\{"a":|"a"|[\[\]{},:,, \x0c]|0|17|-|\.5|e999|null|true){0,6}\]"#) {
+        prop_assert_eq!(strictly_reads(&text), json::validate(text.as_bytes()).is_ok());
+    }
 }
 
 proptest! {

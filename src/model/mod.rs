@@ -6,6 +6,7 @@ mod grant;
 mod id;
 pub mod member;
 mod pattern;
+pub mod pieces;
 mod principal;
 pub mod redirect;
 mod scope;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Lower case the way lenient parsers see it. Go's also reads U+017F as `s` and U+212A as `k`.
-pub fn fold(text: &str) -> impl Iterator<Item = char> {
+pub fn fold(text: &str) -> impl DoubleEndedIterator<Item = char> {
     text.chars().map(|c| match c.is_ascii() {
         true => c.to_ascii_lowercase(),
         false => c.to_uppercase().flat_map(char::to_lowercase).next().unwrap_or(c),

@@ -4,6 +4,7 @@
 mod addresses;
 pub mod certificates;
 mod dial;
+mod pool;
 pub mod tokens;
 
 use std::{error::Error, sync::Arc, time::Duration};
@@ -11,26 +12,25 @@ use std::{error::Error, sync::Arc, time::Duration};
 use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, header};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::BodyExt;
+use hyper::body::Body;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::Client,
-    rt::{TokioExecutor, TokioTimer},
-};
+
 use rustls::{ClientConfig, RootCertStore, sign::SingleCertAndKey};
 
-use crate::config::{Config, Server};
+use crate::{
+    config::{Config, Server},
+    model::pieces::{self, Unread},
+};
 use addresses::Guard;
 use dial::Dial;
+pub use pool::{Answer, Pool, SendError};
 
 pub const USER_AGENT: HeaderValue =
     HeaderValue::from_static(concat!("mcpgate/", env!("CARGO_PKG_VERSION")));
 const MAX_OAUTH_ANSWER: usize = 1 << 20;
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(8);
-
-/// Keeps connections open. They belong to the thread that made them, so each worker has its own.
-pub type Pool = Client<HttpsConnector<Dial>, Full<Bytes>>;
 
 /// Makes the pools for one server.
 #[derive(Clone)]
@@ -45,14 +45,8 @@ impl Connector {
         Self { https: https.https_or_http().enable_http1().wrap_connector(dial), keep_alive }
     }
 
-    #[expect(clippy::disallowed_methods)]
     pub fn pool(&self) -> Pool {
-        let mut builder = Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(self.keep_alive);
-        if self.keep_alive.is_zero() {
-            builder.pool_max_idle_per_host(0);
-        }
-        builder.build(self.https.clone())
+        Pool::new(self.https.clone(), self.keep_alive)
     }
 }
 
@@ -126,13 +120,15 @@ impl Outbound {
     ) -> Result<Response<Bytes>, FetchError> {
         request.headers_mut().insert(header::USER_AGENT, USER_AGENT);
         let pool = if trust == Trust::Operator { &self.open } else { &self.guarded };
-        let sending = pool.request(request.map(Full::new));
+        let url = request.uri().clone();
         let exchange = async {
-            let (head, body) = sending.await.map_err(|e| FetchError::from_cause(&e))?.into_parts();
-            match Limited::new(body, max_size).collect().await {
-                Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
-                Err(error) if error.is::<hyper::Error>() => Err(FetchError::from_cause(&*error)),
-                Err(_) => Err(FetchError::TooLarge(max_size)),
+            let response = pool.send(&url, request).await;
+            let (head, body) =
+                response.map_err(|error| FetchError::from_cause(&error))?.into_parts();
+            match read_whole(body, max_size).await {
+                Ok(body) => Ok(Response::from_parts(head, body)),
+                Err(Unread::Failed(error)) => Err(FetchError::from_cause(&error)),
+                Err(Unread::TooLarge) => Err(FetchError::TooLarge(max_size)),
             }
         };
         tokio::time::timeout(FETCH_TIMEOUT, exchange).await.map_err(|_| FetchError::Timeout)?
@@ -164,6 +160,11 @@ impl FetchError {
     fn from_cause(error: &(dyn Error + 'static)) -> Self {
         Self::Connection(root_cause(error))
     }
+}
+
+pub async fn read_whole(body: Answer, limit: usize) -> Result<Bytes, Unread<hyper::Error>> {
+    let length = body.size_hint().exact();
+    pieces::join(body.into_data_stream(), length, limit).await
 }
 
 /// The innermost cause, which is the one that says what happened: "Connection refused".

@@ -9,7 +9,7 @@ use actix_web::{
     middleware::from_fn,
     web::{self, Data},
 };
-use futures_util::{FutureExt, future::Either};
+use futures_util::FutureExt;
 use tokio::sync::watch;
 
 use super::probe;
@@ -60,10 +60,10 @@ pub fn all(
                     .query()
                     .is_some_and(|query| probe::is_asked(&latest.borrow(), query)) =>
             {
-                Either::Right(probe::answer(latest.borrow().clone(), request).boxed_local())
+                probe::answer(latest.borrow().clone(), request).boxed_local()
             }
-            Some(gateway) => Either::Left(gateway::serve(gateway, request)),
-            None => Either::Right(router.call(request).boxed_local()),
+            Some(gateway) => gateway::serve(gateway, request).boxed_local(),
+            None => router.call(request).boxed_local(),
         })
 }
 

@@ -21,8 +21,7 @@ use actix_web::{
     middleware::Next,
     web::Data,
 };
-use bytes::{Bytes, BytesMut};
-use futures_util::StreamExt;
+use bytes::Bytes;
 use ipnet::IpNet;
 
 pub use params::{Params, Repeated};
@@ -31,7 +30,10 @@ use crate::{
     app::{App, Current},
     config::{Budget, Period, Site},
     limits::Rate,
-    model::{Event, Kind, RequestId, Time},
+    model::{
+        Event, Kind, RequestId, Time,
+        pieces::{self, Unread},
+    },
 };
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -200,34 +202,18 @@ pub enum BodyError {
     Incomplete,
 }
 
-/// Reads a body of at most `limit` bytes. One that came in one piece is not copied.
+/// Reads a body of at most `limit` bytes.
 pub async fn read_body(
     payload: &mut Payload,
     length: Option<&HeaderValue>,
     limit: usize,
 ) -> Result<Bytes, BodyError> {
-    let length: Option<usize> = length.and_then(|length| length.to_str().ok()?.parse().ok());
-    if length.is_some_and(|length| length > limit) {
-        return Err(BodyError::TooLarge(limit));
+    let length = length.and_then(|length| length.to_str().ok()?.parse().ok());
+    match tokio::time::timeout(BODY_TIMEOUT, pieces::join(payload, length, limit)).await {
+        Ok(Ok(body)) => Ok(body),
+        Ok(Err(Unread::TooLarge)) => Err(BodyError::TooLarge(limit)),
+        Ok(Err(Unread::Failed(_))) | Err(_) => Err(BodyError::Incomplete),
     }
-    let reading = async {
-        let mut body = BytesMut::new();
-        while let Some(chunk) = payload.next().await {
-            let chunk = chunk.map_err(|_| BodyError::Incomplete)?;
-            if body.len() + chunk.len() > limit {
-                return Err(BodyError::TooLarge(limit));
-            }
-            if body.is_empty() {
-                if length == Some(chunk.len()) {
-                    return Ok(chunk);
-                }
-                body.reserve(length.unwrap_or_default());
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body.freeze())
-    };
-    tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(|_| BodyError::Incomplete)?
 }
 
 /// The body of a form or of a small JSON request.

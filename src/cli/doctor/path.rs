@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -196,7 +196,8 @@ impl Walk<'_> {
             )
         };
         let reading = async {
-            let answer = self.outbound.pool().request(request.build()?.map(Full::new)).await;
+            let request = request.build()?;
+            let answer = self.outbound.pool().send(&request.uri().clone(), request).await;
             let (head, mut body) =
                 answer.map_err(|error| unreachable(outbound::root_cause(&error)))?.into_parts();
             if head.status != StatusCode::OK {
