@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from harness import machine
 from harness.bench import Bench, Failure
-from scenarios import SCENARIOS
+from scenarios import BY_DEFAULT, SCENARIOS
 
 
 def positive(text: str) -> int:
@@ -24,11 +25,18 @@ def positive(text: str) -> int:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)} (default: all)")
+    add(
+        "scenarios",
+        nargs="*",
+        metavar="SCENARIO",
+        help=f"{', '.join(SCENARIOS)} (default: all but soak)",
+    )
     add("--binary", metavar="PATH", help="the mcpgate to measure (default: build a release)")
-    add("--rounds", type=positive, default=7, metavar="N", help="per row (default: %(default)s)")
-    add("--seconds", type=positive, default=5, metavar="S", help="per round (default: %(default)s)")
-    add("--events", type=positive, default=10**6, metavar="N", help="for `audit` (%(default)s)")
+    add("--rounds", type=positive, default=3, metavar="N", help="per row (default: %(default)s)")
+    add("--seconds", type=positive, default=2, metavar="S", help="per round (default: %(default)s)")
+    add(
+        "--events", type=positive, default=10**6, metavar="N", help="in a large trail (%(default)s)"
+    )
     options = parser.parse_args()
     for name in options.scenarios:
         if name not in SCENARIOS:
@@ -58,19 +66,24 @@ def main() -> None:
     print(f"- Medians of {options.rounds} alternating rounds of {options.seconds} s", flush=True)
     # This script's own work must stay off the measured core.
     os.sched_setaffinity(0, {load_core})
-    for name in options.scenarios or SCENARIOS:
-        with tempfile.TemporaryDirectory(prefix="mcpgate-bench-") as scratch:
-            bench = Bench(
-                binary=binary,
-                rounds=options.rounds,
-                seconds=options.seconds,
-                events=options.events,
-                proxy_core=proxy_core,
-                load_core=load_core,
-                scratch=Path(scratch),
-            )
-            print(f"\n## {name}\n", flush=True)
-            print(SCENARIOS[name](bench), flush=True)
+    machine.allow_many_files()
+    with tempfile.TemporaryDirectory(prefix="mcpgate-bench-") as shared:
+        for name in options.scenarios or BY_DEFAULT:
+            with tempfile.TemporaryDirectory(dir=shared) as scratch:
+                bench = Bench(
+                    binary=binary,
+                    rounds=options.rounds,
+                    seconds=options.seconds,
+                    events=options.events,
+                    proxy_core=proxy_core,
+                    load_core=load_core,
+                    scratch=Path(scratch),
+                    shared=Path(shared),
+                )
+                print(f"\n## {name}\n", flush=True)
+                began = time.monotonic()
+                print(SCENARIOS[name](bench), flush=True)
+                print(f"\nTook {time.monotonic() - began:.0f} s.", flush=True)
 
 
 if __name__ == "__main__":

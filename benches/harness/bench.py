@@ -18,6 +18,8 @@ class Bench:
     proxy_core: int
     load_core: int
     scratch: Path
+    # Lasts for the whole run.
+    shared: Path
 
     def directory(self, purpose: str) -> Path:
         """A new one, which is removed when the scenario ends."""

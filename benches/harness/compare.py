@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 from . import client, mcp, nginx
@@ -13,7 +14,7 @@ from .load import Load, Round
 from .mcp import Request, Workload
 from .process import Server
 
-WARM_UP_SECONDS = 2
+WARM_UP_SECONDS = 1
 
 # Starts a proxy in front of a backend, and says how to load it.
 Contender = Callable[[Bench, Workload, Server], AbstractContextManager[Load]]
@@ -37,6 +38,10 @@ class Figures:
         return median(each.calls / each.seconds for each in self.rounds)
 
     @property
+    def median_seconds(self) -> float:
+        return median(each.median_seconds for each in self.rounds)
+
+    @property
     def p99_seconds(self) -> float:
         return median(each.p99_seconds for each in self.rounds)
 
@@ -46,21 +51,30 @@ class Figures:
 
 
 @contextmanager
-def plain_nginx(bench: Bench, workload: Workload, backend: Server) -> Iterator[Load]:
+def plain_nginx(
+    bench: Bench,
+    workload: Workload,
+    backend: Server,
+    certificate: Path | None = None,
+    streams: int = 0,
+) -> Iterator[Load]:
     # nginx ignores the token, but should have about as much to read.
     request = workload.request.signed("x" * 100)
-    with nginx.proxy(bench, backend) as server:
+    with nginx.proxy(bench, backend, certificate, streams) as server:
         yield Load(server, [request], workload.answer, workload.connections)
 
 
 def mcpgate(
-    policy: str = basic_policy(), expected: bytes | None = None, other_groups: Sequence[str] = ()
+    policy: str = basic_policy(),
+    expected: bytes | None = None,
+    other_groups: Sequence[str] = (),
+    data: Path | None = None,
 ) -> Contender:
     """`expected` is for a policy that changes the backend's answer."""
 
     @contextmanager
     def start(bench: Bench, workload: Workload, backend: Server) -> Iterator[Load]:
-        gateway = Gateway(bench, backend, policy)
+        gateway = Gateway(bench, backend, policy, data=data)
         with gateway.serve() as server:
             request = workload.request.signed(gateway.sign_up("alice", other_groups))
             yield Load(server, [request], expected or workload.answer, workload.connections)

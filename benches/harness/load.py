@@ -1,6 +1,7 @@
 """One round of load from wrk, and what it cost the server."""
 
 import json
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class Round:
     calls: int
     seconds: float
     cpu_seconds: float
+    median_seconds: float
     p99_seconds: float
     peak_bytes: int
 
@@ -33,6 +35,7 @@ def measure(
     seconds: int,
     script: str,
     *arguments: str | Path,
+    are_refused: bool = False,
 ) -> Round:
     process = server.process
     command: list[str | Path] = [
@@ -45,7 +48,7 @@ def measure(
         f"--duration={seconds}",
         f"--timeout={PATIENCE}",
         f"--script={SCRIPTS / script}",
-        f"http://{HOST}:{server.port}",
+        f"{'https' if server.certificate else 'http'}://{HOST}:{server.port}",
         *arguments,
     ]
     log = bench.directory("wrk") / "wrk.log"
@@ -62,10 +65,12 @@ def measure(
     cpu = process.cpu_seconds() - cpu_before
 
     report = json.loads(log.read_text().splitlines()[-1])
+    if are_refused:
+        report["errors"]["status"] = report["calls"] - report["errors"]["status"]
     if report["calls"] == 0 or any(report["errors"].values()):
         raise process.failure(f"had errors in {report['calls']} calls: {report['errors']}")
-    duration, p99 = report["duration_us"] / 1e6, report["p99_us"] / 1e6
-    return Round(report["calls"], duration, cpu, p99, peak)
+    duration, median, p99 = (report[f"{name}_us"] / 1e6 for name in ("duration", "median", "p99"))
+    return Round(report["calls"], duration, cpu, median, p99, peak)
 
 
 @dataclass(frozen=True)
@@ -74,25 +79,31 @@ class Load:
     requests: Sequence[Request]
     expected: bytes
     connections: int
+    status: int = 200
 
     def run(self, bench: Bench, seconds: int, compare_bodies: bool = False) -> Round:
         """Comparing every body slows wrk down, so measured rounds check one before and after."""
-        files = self._write(bench.directory("load"), compare_bodies)
-        client.check(self.server, self.requests[0], self.expected)
-        result = measure(bench, self.server, self.connections, seconds, "wrk.lua", *files)
-        client.check(self.server, self.requests[-1], self.expected)
+        server, directory = self.server, bench.directory("load")
+        script = self._write(directory, compare_bodies)
+        client.check(server, self.requests[0], self.expected, self.status)
+        result = measure(
+            bench,
+            server,
+            self.connections,
+            seconds,
+            "wrk.lua",
+            *script,
+            are_refused=self.status != 200,
+        )
+        client.check(server, self.requests[-1], self.expected, self.status)
+        shutil.rmtree(directory)
         return result
 
-    def _write(self, directory: Path, compare_bodies: bool) -> list[Path]:
+    def _write(self, directory: Path, compare_bodies: bool) -> list[str | Path]:
         requests, expected = directory / "requests", directory / "expected"
-        texts = map(self._on_the_wire, self.requests)
+        texts = (client.on_the_wire(self.server.port, request) for request in self.requests)
         requests.write_bytes(b"".join(b"%d\n%b" % (len(text), text) for text in texts))
         if not compare_bodies:
             return [requests]
         expected.write_bytes(self.expected)
-        return [requests, expected]
-
-    def _on_the_wire(self, request: Request) -> bytes:
-        framing = {"Host": f"{HOST}:{self.server.port}", "Content-Length": len(request.body)}
-        lines = [f"{name}: {value}\r\n" for name, value in {**framing, **request.headers}.items()]
-        return f"POST /mcp HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + request.body
+        return [requests, expected, str(self.status)]

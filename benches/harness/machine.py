@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,12 @@ def two_cores() -> tuple[int, int]:
         raise Failure("the benchmark needs two cores: one for the proxy and one for the load")
     # Under either usual numbering, these two are not hyperthreads of one core if that is avoidable.
     return cores[-1], cores[0]
+
+
+def allow_many_files() -> None:
+    """For this process and its children."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def describe(binary: str) -> str:

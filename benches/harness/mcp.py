@@ -26,6 +26,9 @@ class Request:
         return replace(self, headers={**self.headers, name: value})
 
 
+GET = Request({}, b"")
+
+
 def call(tool: str = TOOL, query: str = "login fails", revision: str = STATELESS) -> Request:
     arguments = {"project": "ENG-42", "query": query, "limit": 10}
     return _request("tools/call", {"name": tool, "arguments": arguments}, revision)
@@ -33,6 +36,17 @@ def call(tool: str = TOOL, query: str = "login fails", revision: str = STATELESS
 
 def list_tools() -> Request:
     return _request("tools/list", {}, STATELESS)
+
+
+def listen() -> Request:
+    return _request(
+        "subscriptions/listen", {"notifications": {"toolsListChanged": True}}, STATELESS
+    )
+
+
+def call_with_progress(query: str) -> Request:
+    params = {"name": TOOL, "arguments": {"query": query}}
+    return _request("tools/call", params, STATELESS, progressToken=ID)
 
 
 def initialize() -> Request:
@@ -53,6 +67,24 @@ def answers(revision: str, tools: Sequence[Json]) -> dict[str, str]:
         "tools/list": listing(tools).decode(),
         "tools/call": result(revision=revision).decode(),
     }
+
+
+def cut_answers(revision: str, tools: Sequence[Json]) -> str:
+    """`answers` for a server's command line: as JSON, and each cut where the id goes."""
+    cut = {method: text.split(json.dumps(ID)) for method, text in answers(revision, tools).items()}
+    return json.dumps(cut)
+
+
+def answer_to(body: bytes, answers: Mapping[str, str]) -> bytes:
+    request = json.loads(body)
+    unknown = _encode({"error": {"code": -32601, "message": "Method not found"}}).decode()
+    answer = answers.get(request["method"], unknown)
+    return answer.replace(json.dumps(ID), json.dumps(request["id"])).encode()
+
+
+def notification(method: str, **params: object) -> bytes:
+    message = {"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params}
+    return json.dumps(message, separators=(",", ":")).encode()
 
 
 def result(text: str = "Found 3 issues.", revision: str = STATELESS) -> bytes:
@@ -89,7 +121,7 @@ def prose(size: int) -> str:
     return line * (size // (len(json.dumps(line)) - 2))
 
 
-def _request(method: str, params: Json, revision: str) -> Request:
+def _request(method: str, params: Json, revision: str, **meta: object) -> Request:
     headers = {
         "Content-Type": "application/json",
         "Accept": "application/json, text/event-stream",
@@ -99,7 +131,7 @@ def _request(method: str, params: Json, revision: str) -> Request:
         headers["Mcp-Method"] = method
         if "name" in params:
             headers["Mcp-Name"] = str(params["name"])
-        meta = {
+        meta |= {
             "io.modelcontextprotocol/protocolVersion": revision,
             "io.modelcontextprotocol/clientCapabilities": {},
             "io.modelcontextprotocol/clientInfo": {"name": "bench", "version": "1.0"},

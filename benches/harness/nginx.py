@@ -91,14 +91,24 @@ def backend_of_revision(bench: Bench, revision: str) -> Iterator[Server]:
 
 
 @contextmanager
-def proxy(bench: Bench, backend: Server) -> Iterator[Server]:
+def proxy(
+    bench: Bench, backend: Server, certificate: Path | None = None, streams: int = 0
+) -> Iterator[Server]:
+    """The file `certificate` also has the key. `streams` is how many it must have room for."""
     port = free_port()
+    tls = f"""
+        ssl_certificate "{certificate}";
+        ssl_certificate_key "{certificate}";
+        ssl_protocols TLSv1.3;
+    """
     http = f"""
         {_upstream(backend.port)}
         server {{
-            listen {HOST}:{port};
+            listen {HOST}:{port} {"ssl" if certificate else ""};
+            {tls if certificate else ""}
             location = /mcp {{
                 proxy_pass http://next;
+                proxy_read_timeout 1h;
                 proxy_set_header Connection "";
                 # Large bodies pass in large pieces, and never through a file.
                 proxy_request_buffering off;
@@ -108,8 +118,8 @@ def proxy(bench: Bench, backend: Server) -> Iterator[Server]:
             }}
         }}
     """
-    with _serve(bench.proxy_core, bench.directory("proxy"), port, http) as server:
-        yield server
+    with _serve(bench.proxy_core, bench.directory("proxy"), port, http, streams) as server:
+        yield Server(server.process, port, certificate)
 
 
 def _upstream(port: int) -> str:
@@ -117,7 +127,7 @@ def _upstream(port: int) -> str:
 
 
 @contextmanager
-def _serve(core: int, directory: Path, port: int, http: str) -> Iterator[Server]:
+def _serve(core: int, directory: Path, port: int, http: str, streams: int = 0) -> Iterator[Server]:
     # The built-in temporary paths are writable only by root.
     modules = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     config = directory / "nginx.conf"
@@ -127,7 +137,7 @@ def _serve(core: int, directory: Path, port: int, http: str) -> Iterator[Server]
         master_process off;
         pid nginx.pid;
         error_log stderr;
-        events {{ worker_connections 1000; }}
+        events {{ worker_connections {1000 + 3 * streams}; }}
         http {{
             {" ".join(f"{module}_temp_path temp;" for module in modules)}
             access_log off;

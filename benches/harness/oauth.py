@@ -30,14 +30,14 @@ def form_request(fields: Mapping[str, str], headers: Mapping[str, str] | None = 
     return Request({**kind, **(headers or {})}, urlencode(fields).encode())
 
 
-def new_grant(port: int, user: str, password: str) -> Tokens:
+def new_grant(port: int, user: str, password: str, path: str = "/mcp") -> Tokens:
     browser = Browser(port)
     verifier = secrets.token_urlsafe(32)
     challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
     client = {
         "client_id": CLIENT_ID,
         "redirect_uri": REDIRECT_URI,
-        "resource": f"http://{HOST}:{port}/mcp",
+        "resource": f"http://{HOST}:{port}{path}",
     }
     pkce = {"code_challenge": challenge.decode().rstrip("="), "code_challenge_method": "S256"}
     sign_in = browser.open("/authorize?" + urlencode({**client, **pkce, "response_type": "code"}))

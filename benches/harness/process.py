@@ -62,6 +62,8 @@ class Server:
 
     process: Process
     port: int
+    # With one, it speaks TLS.
+    certificate: Path | None = None
 
 
 @contextmanager

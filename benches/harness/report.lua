@@ -10,9 +10,9 @@ end
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(
-    '{"calls": %d, "duration_us": %d, "p99_us": %d, "errors": '
+    '{"calls": %d, "duration_us": %d, "median_us": %d, "p99_us": %d, "errors": '
       .. '{"connect": %d, "read": %d, "write": %d, "timeout": %d, "status": %d, "body": %d}}',
-    summary.requests, summary.duration, latency:percentile(99),
+    summary.requests, summary.duration, latency:percentile(50), latency:percentile(99),
     errors.connect, errors.read, errors.write, errors.timeout, errors.status,
     threads[1]:get("wrong")
   ))

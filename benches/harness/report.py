@@ -47,5 +47,9 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"
 
 
+def at_most(factor: float, what: str, figure: float, base: float) -> str:
+    return target(f"{what} ≤ {factor:g}×", figure <= factor * base)
+
+
 def target(text: str, is_met: bool) -> str:
     return f"{text} {'met' if is_met else '**missed**'}"

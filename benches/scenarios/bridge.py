@@ -1,15 +1,15 @@
 """What another revision or stdio on the server's side adds to a small call."""
 
-import json
-import sys
 from contextlib import ExitStack
 
-from harness import mcp, nginx, stdio_server
+from harness import mcp, nginx
 from harness.bench import Bench
 from harness.compare import alternate, calls
-from harness.gateway import Gateway, basic_policy, server_table, url
+from harness.gateway import Gateway, basic_policy, server_table, stdio_command, url
 from harness.mcp import ERAS, LEGACY, STATELESS
 from harness.report import Comparison, Table, target
+
+TOOLS = [mcp.tool(mcp.TOOL)]
 
 
 def run(bench: Bench) -> Table:
@@ -23,8 +23,8 @@ def run(bench: Bench) -> Table:
             servers = {
                 f"{own}, HTTP": tracker(own, url=url(ports[own])),
                 f"{other}, HTTP": tracker(other, url=url(ports[other])),
-                f"{own}, stdio": tracker(own, command=command(bench, own)),
-                f"{other}, stdio": tracker(other, command=command(bench, other)),
+                f"{own}, stdio": tracker(own, command=stdio_command(bench, own, TOOLS)),
+                f"{other}, stdio": tracker(other, command=stdio_command(bench, other, TOOLS)),
             }
             gateways = [Gateway(bench, server, basic_policy()) for server in servers.values()]
             loads = [running.enter_context(calls(g, mcp.call(revision=own))) for g in gateways]
@@ -39,11 +39,3 @@ def run(bench: Bench) -> Table:
 
 def tracker(revision: str, **keys: object) -> str:
     return server_table("tracker", path="/mcp", era=ERAS[revision], **keys)
-
-
-def command(bench: Bench, revision: str) -> list[str]:
-    answers = mcp.answers(revision, [mcp.tool(mcp.TOOL)])
-    parts = {method: answer.split(json.dumps(mcp.ID)) for method, answer in answers.items()}
-    # A child would inherit the gateway's core.
-    pin = ["taskset", "--cpu-list", str(bench.load_core)]
-    return [*pin, sys.executable, "-I", stdio_server.__file__, json.dumps(parts)]

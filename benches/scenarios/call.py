@@ -2,23 +2,25 @@
 
 from harness import mcp
 from harness.bench import Bench
-from harness.compare import compare, mcpgate, plain_nginx
+from harness.compare import Contender, compare, mcpgate, plain_nginx
 from harness.mcp import LEGACY, STATELESS, Workload
-from harness.report import MIB, Comparison, Table, target
-
-VARIANTS = {
-    f"{LEGACY}, JSON": Workload(mcp.call(revision=LEGACY), mcp.result(revision=LEGACY)),
-    f"{STATELESS}, SSE": Workload(answer=mcp.event(mcp.result()), is_stream=True),
-}
+from harness.report import Comparison, Table, at_most
 
 
 def run(bench: Bench) -> Table:
+    return in_every_form(bench, plain_nginx, mcpgate())
+
+
+def in_every_form(bench: Bench, *contenders: Contender) -> Table:
     table = Comparison()
-    plain, gateway = compare(bench, Workload(), plain_nginx, mcpgate())
-    cpu = target("≤ 2×", gateway.cpu_per_call <= 2 * plain.cpu_per_call)
-    memory = target("≤ 40 MiB", gateway.peak_bytes <= 40 * MIB)
-    table.pair(f"{STATELESS}, JSON", plain, gateway, cpu, memory)
-    for label, workload in VARIANTS.items():
-        plain, gateway = compare(bench, workload, plain_nginx, mcpgate())
-        table.pair(label, plain, gateway)
+    for revision in (STATELESS, LEGACY):
+        request, result = mcp.call(revision=revision), mcp.result(revision=revision)
+        for form, workload in {
+            "JSON": Workload(request, result),
+            "SSE": Workload(request, mcp.event(result), is_stream=True),
+        }.items():
+            plain, gateway = compare(bench, workload, *contenders)
+            cpu = at_most(1.5, "CPU", gateway.cpu_per_call, plain.cpu_per_call)
+            p99 = at_most(1.5, "p99", gateway.p99_seconds, plain.p99_seconds)
+            table.pair(f"{revision}, {form}", plain, gateway, cpu, p99)
     return table

@@ -1,6 +1,5 @@
 """A bundle's tools/list beside that of its slowest member."""
 
-import json
 import time
 from statistics import median
 
@@ -49,9 +48,7 @@ def run(bench: Bench) -> Table:
 
 def answer_late(path: str, body: bytes) -> bytes:
     time.sleep(int(path.removeprefix("/")) / 1000)
-    request = json.loads(body)
-    answer = ANSWERS[request["method"]]
-    return answer.replace(json.dumps(mcp.ID), json.dumps(request["id"])).encode()
+    return mcp.answer_to(body, ANSWERS)
 
 
 def time_list(server: Server, token: str, members: int) -> float:

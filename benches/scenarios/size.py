@@ -4,7 +4,7 @@ from harness import mcp
 from harness.bench import Bench
 from harness.compare import compare, mcpgate, plain_nginx
 from harness.mcp import Workload
-from harness.report import MIB, Comparison, Table
+from harness.report import MIB, Comparison, Table, at_most
 
 # With 64, the calls still under way when a round ends would be a large share of its work.
 FEW = 4
@@ -21,5 +21,13 @@ def run(bench: Bench) -> Table:
     table = Comparison()
     for label, workload in workloads.items():
         plain, gateway = compare(bench, workload, plain_nginx, mcpgate())
-        table.pair(f"{label}, {workload.connections} connections", plain, gateway)
+        in_flight = workload.connections * (len(workload.request.body) + len(workload.answer))
+        growth = gateway.peak_bytes - gateway.idle_bytes
+        table.pair(
+            f"{label}, {workload.connections} connections",
+            plain,
+            gateway,
+            at_most(2, "CPU", gateway.cpu_per_call, plain.cpu_per_call),
+            at_most(2, f"memory {growth / in_flight:.1f}× the bodies,", growth, in_flight),
+        )
     return table

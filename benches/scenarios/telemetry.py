@@ -53,5 +53,5 @@ def run(bench: Bench) -> Table:
 
 
 def counted_calls(port: int) -> float:
-    page = client.send(port, "/metrics", mcp.Request({}, b"")).body.decode()
+    page = client.send(port, "/metrics", mcp.GET).body.decode()
     return sum(map(float, re.findall(r"^mcpgate_calls_total\{.*\} (\S+)", page, re.MULTILINE)))
