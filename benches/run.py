@@ -32,8 +32,8 @@ def arguments() -> argparse.Namespace:
         help=f"{', '.join(SCENARIOS)} (default: all but soak)",
     )
     add("--binary", metavar="PATH", help="the mcpgate to measure (default: build a release)")
-    add("--rounds", type=positive, default=3, metavar="N", help="per row (default: %(default)s)")
-    add("--seconds", type=positive, default=2, metavar="S", help="per round (default: %(default)s)")
+    add("--rounds", type=positive, default=4, metavar="N", help="per row (default: %(default)s)")
+    add("--seconds", type=positive, default=1, metavar="S", help="per round (default: %(default)s)")
     add(
         "--events", type=positive, default=10**6, metavar="N", help="in a large trail (%(default)s)"
     )
