@@ -1,6 +1,8 @@
 // What the gateway shows to a server: a JWT of its own, or each person's account or API key.
 
 import assert from "node:assert/strict";
+import { createServer } from "node:http";
+import { text } from "node:stream/consumers";
 import { test } from "node:test";
 import { createRemoteJWKSet, jwtVerify } from "jose";
 import { typescript1, typescript2 } from "./clients/typescript.js";
@@ -9,6 +11,7 @@ import { startProtected } from "./servers/protected.js";
 import { stateful } from "./servers/stateful.js";
 import { stateless } from "./servers/stateless.js";
 import { ALICE, BOB, startGatewayFor } from "./support/gateway.js";
+import { listen } from "./support/loopback.js";
 import { connect, SDKS } from "./support/matrix.js";
 import { Person } from "./support/person.js";
 
@@ -43,6 +46,33 @@ test("jwt: jose verifies it against the JWKS, for that server alone", async (t) 
   assert.notEqual(his.sub, hers.sub);
   assert.notEqual(his.client_id, hers.client_id);
   assert.equal(his.email, undefined);
+});
+
+test("client_credentials: the operator chooses the scopes, and not the server", async (t) => {
+  const [backend, asked] = [await stateless.start(t), []];
+  const service = createServer(async (request, response) => {
+    const json = (value) => response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(value));
+    const scopes_supported = ["other-api/admin"];
+    if (request.url.includes("oauth-protected-resource")) return json({ resource: url, authorization_servers: [issuer], scopes_supported });
+    if (request.url.includes("oauth-authorization-server")) return json({ issuer, token_endpoint: `${issuer}/token`, scopes_supported });
+    if (request.url === "/token") {
+      asked.push(new URLSearchParams(await text(request)).get("scope"));
+      return json({ access_token: "the-gateways-own", token_type: "Bearer", expires_in: 3600 });
+    }
+    if (!request.headers.authorization) return response.writeHead(401, { "www-authenticate": `Bearer scope="${scopes_supported}"` }).end();
+    const headers = Object.entries(request.headers).filter(([name]) => /^(accept|authorization|content-type|mcp-.*)$/.test(name));
+    const answer = await fetch(backend.url, { method: "POST", headers, body: await text(request) });
+    response.writeHead(answer.status, { "content-type": answer.headers.get("content-type") }).end(await answer.text());
+  });
+  const issuer = `http://127.0.0.1:${await listen(t, service)}`;
+  const [url, auth] = [`${issuer}/mcp`, { type: "client_credentials", issuer, client_id: "mcpgate", client_secret: "its secret" }];
+  const gateway = await startGatewayFor(t, { unset: { url, auth }, set: { url, auth: { ...auth, scopes: ["read"] } } });
+  for (const name of ["unset", "set"]) {
+    const client = await connect(t, typescript2, { url: gateway.urlOf(name), person: new Person() });
+    assert.equal(await client.callTool("echo", { text: name }), name);
+    assert.equal(backend.received("tools/call").at(-1).headers.authorization, "Bearer the-gateways-own");
+  }
+  assert.deepEqual(asked, [null, "read"]);
 });
 
 test("oauth, with an SDK-protected server as the remote", async (t) => {

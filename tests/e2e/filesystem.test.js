@@ -1,7 +1,7 @@
 // server-filesystem, given the directory that also holds the gateway's config and data.
 
 import assert from "node:assert/strict";
-import { mkdir, readdir, readFile, realpath, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, readdir, readFile, realpath, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -17,8 +17,8 @@ test("server-filesystem above the data directory", async (t) => {
   const [top, elsewhere] = [await realpath(scratchDirectory()), await realpath(scratchDirectory())];
   const [cwd, notes] = [join(top, "gateway"), join(top, "notes")];
   for (const directory of [cwd, notes]) await mkdir(directory);
-  const outside = join(elsewhere, "outside.txt");
-  for (const file of [outside, join(notes, "old.txt")]) await writeFile(file, "Written before");
+  const [outside, beside] = [join(elsewhere, "outside.txt"), join(cwd, "beside.txt")];
+  for (const file of [outside, beside, join(notes, "old.txt")]) await writeFile(file, "Written before");
   const roots = [{ uri: pathToFileURL(elsewhere).href }];
 
   const servers = { files: filesystem(top), rooted: { ...filesystem(top), roots: true } };
@@ -41,15 +41,26 @@ test("server-filesystem above the data directory", async (t) => {
 
       await t.test("cannot read the key, the database or the config", async () => {
         for (const path of [config, ...stored.map((name) => join(data, name))]) {
-          // A child that runs as root can open the empty file that covers the config.
-          assert.match(await read(path).catch(({ message }) => message), /^(EACCES.*|ENOENT.*)?$/, path);
+          await assert.rejects(read(path), /EACCES|ENOENT/, path);
         }
       });
 
       await t.test("cannot change the config", async () => {
         const before = await readFile(config, "utf8");
-        await assert.rejects(client.callTool("write_file", { path: config, content: "" }), /EACCES|EROFS|EBUSY/);
+        await assert.rejects(client.callTool("write_file", { path: config, content: "" }), /EACCES|EROFS/);
         assert.equal(await readFile(config, "utf8"), before);
+      });
+
+      await t.test("can neither read nor replace a config that has just been saved by a rename", async () => {
+        await copyFile(config, `${config}.new`);
+        await rename(`${config}.new`, config);
+        await assert.rejects(read(config), /EACCES|ENOENT/);
+        await assert.rejects(client.callTool("write_file", { path: config, content: "" }), /EACCES|EROFS/);
+      });
+
+      await t.test("reads what lay beside the config at its start, and adds nothing there", async () => {
+        assert.equal(await read(beside), "Written before");
+        await assert.rejects(client.callTool("write_file", { path: join(cwd, "new.txt"), content: "" }), /EACCES|EROFS/);
       });
 
       // Last, so that the server has long had the chance to ask for them.

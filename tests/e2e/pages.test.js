@@ -30,7 +30,7 @@ test("from `serve --url` to a token: setup, sign-in, and consent by keyboard", a
   await inspect(page, "setup");
   await enter(page, ALICE, "Create account");
   await heading(page, "Your servers").waitFor();
-  assert.equal(await page.locator("main code").innerText(), gateway.url);
+  assert.equal(await page.locator("main code.copy").innerText(), gateway.url);
   await inspect(page, "account");
   await button(page, "Sign out").click();
   await heading(page, "Sign in").waitFor();

@@ -15,6 +15,7 @@ before(async () => (browser = await launchChromium()));
 after(() => browser.close());
 
 const CONTACT = "it-desk@acme.example";
+const TOP = `contact = "${CONTACT}"\nadmins = ["group:acme/leads"]`;
 const RULES = `
   [[rules]]
   tools = ["echo"]
@@ -27,7 +28,7 @@ const RULES = `
 /** `keys` are added to the provider's section of the config. */
 async function startCompany(t, keys = "") {
   const [provider, backend] = [await startProvider(t, "acme"), await stateless.start(t)];
-  const gateway = await startGateway(t, backend, `${RULES}\n${provider.config}\n${keys}`, `contact = "${CONTACT}"`);
+  const gateway = await startGateway(t, backend, `${RULES}\n${provider.config}\n${keys}`, TOP);
   provider.register(gateway);
   return { provider, backend, gateway, ...(await openPage(t, browser)) };
 }
@@ -112,6 +113,31 @@ test("`recheck` follows a change of groups, and ends access when the account is 
   assert.deepEqual(backend.called(), ["delete_issue"]);
   await page.reload();
   await heading(page, "Sign in").waitFor();
+});
+
+test("`admins` follows the provider's groups, and its users have no password to change", async (t) => {
+  const company = await startCompany(t, 'recheck = "1s"');
+  const { provider, gateway, page, violations } = company;
+  const client = await connect(t, company);
+  async function statusOfConsole() {
+    // Only a user who is active is rechecked.
+    await client.listTools();
+    return (await page.goto(`${gateway.origin}/admin/users`)).status();
+  }
+  assert.equal(await statusOfConsole(), 403);
+
+  provider.accounts.get("erin").groups = ["leads"];
+  await eventually(async () => assert.equal(await statusOfConsole(), 200));
+  const row = page.getByRole("row", { name: "erin@acme.example" });
+  assert.match(await row.innerText(), /via acme.*acme\/leads.*admin/s);
+  assert.equal(await row.getByRole("button").count(), 0);
+  await page.getByRole("link", { name: "Your account" }).click();
+  await heading(page, "Your servers").waitFor();
+  assert.equal(await page.getByRole("link", { name: "Change password" }).count(), 0);
+
+  provider.accounts.get("erin").groups = ["eng"];
+  await eventually(async () => assert.equal(await statusOfConsole(), 403));
+  assert.deepEqual(violations, []);
 });
 
 test("the sign-in page offers two providers and a password, and each way leads in", async (t) => {

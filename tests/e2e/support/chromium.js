@@ -65,7 +65,7 @@ export async function inspect(page, name) {
 /** Presses Tab until the control has the focus. */
 export async function tabTo(page, control) {
   await control.waitFor();
-  for (let presses = 0; presses < 10; presses++) {
+  for (let presses = 0; presses < 60; presses++) {
     await page.keyboard.press("Tab");
     if (await control.evaluate((element) => element.matches(":focus-visible"))) return;
   }

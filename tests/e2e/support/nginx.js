@@ -8,7 +8,11 @@ import { eventually } from "./eventually.js";
 import { start } from "./process.js";
 import { scratchDirectory } from "./scratch.js";
 
-export async function startNginx(t, port, replicaPorts) {
+const SOUND = { host: "$http_host", version: "1.1", buffering: "off", server: "", location: "" };
+
+/** `server` and `location` are more directives for those blocks, and `tls` is a certificate with its key. */
+export async function startNginx(t, port, replicaPorts, changes = {}) {
+  const { host, version, buffering, server, location, tls } = { ...SOUND, ...changes };
   const cwd = scratchDirectory();
   const config = `
     daemon off;
@@ -24,16 +28,18 @@ export async function startNginx(t, port, replicaPorts) {
         keepalive 32;
       }
       server {
-        listen 127.0.0.1:${port};
+        listen 127.0.0.1:${port} ${tls ? `ssl; ssl_certificate ${tls.cert}; ssl_certificate_key ${tls.key}` : ""};
+        ${server}
         location / {
           proxy_pass http://mcpgate;
-          proxy_http_version 1.1;
+          proxy_http_version ${version};
           proxy_set_header Connection "";
-          proxy_set_header Host $http_host;
-          proxy_buffering off;
+          proxy_set_header Host ${host};
+          proxy_buffering ${buffering};
           proxy_buffer_size 16k;
           proxy_buffers 4 16k;
           add_header X-Replica $upstream_addr always;
+          ${location}
         }
       }
     }`;

@@ -55,6 +55,12 @@ export async function startProvider(t, name, { title = "Acme", allow = ["email:*
     /** Every token that it has given the gateway. */
     issued,
     register,
+    /** From now on it gives this JSON at `path`, as a provider that is set up wrongly would. */
+    publish(path, json) {
+      const usual = handle;
+      handle = (request, response) =>
+        request.url === path ? response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(json)) : usual(request, response);
+    },
     config: `
       [providers.${name}]
       type = "oidc"
