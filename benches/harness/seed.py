@@ -108,7 +108,23 @@ def of(bench: Bench, size: Size) -> Seed:
         directory = gateway.data_dir.rename(bench.shared / f"seed-{len(_made)}")
         _made[size] = Seed(size, directory, int(time.time() * 1000))
         _fill(_made[size])
+        directory.rename(gateway.data_dir)
+        with gateway.serve():
+            _wait_for_index(gateway.data_dir)
+        gateway.data_dir.rename(directory)
+
     return _made[size]
+
+
+def _wait_for_index(directory: Path) -> None:
+    """A running gateway indexes its trail as it grows, and has to catch up with a seeded one."""
+    behind = "SELECT MAX(id) - (SELECT COALESCE(MAX(first_id), 0) FROM audit_chapters) FROM audit_blocks"
+    deadline = time.monotonic() + 300
+    with database(directory) as db:
+        while (db.execute(behind).fetchone()[0] or 0) >= 2 * 256:
+            if time.monotonic() > deadline:
+                raise TimeoutError("the trail was not indexed")
+            time.sleep(0.2)
 
 
 def database(directory: Path) -> closing[sqlite3.Connection]:

@@ -18,6 +18,7 @@ use crate::{
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(250);
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
+const INDEX_INTERVAL: Duration = Duration::from_secs(10);
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Writer {
@@ -28,6 +29,7 @@ pub struct Writer {
     batch: Vec<Block>,
     untrimmed: [usize; Class::ALL.len()],
     trimmed_at: Option<Instant>,
+    indexed_at: Option<Instant>,
     counted_at: Instant,
     output_failed: bool,
 }
@@ -41,6 +43,7 @@ impl Writer {
             batch: Vec::new(),
             untrimmed: [0; _],
             trimmed_at: None,
+            indexed_at: None,
             counted_at: Instant::now(),
             output_failed: false,
         }
@@ -106,7 +109,11 @@ impl Writer {
         if self.counted_at.elapsed() >= USAGE_INTERVAL {
             self.store_usage().await?;
         }
-        self.trim().await
+        self.trim().await?;
+        if self.indexed_at.is_none_or(|time| time.elapsed() >= INDEX_INTERVAL) {
+            self.indexed_at = self.store.close_audit_chapters().await?.then(Instant::now);
+        }
+        Ok(())
     }
 
     /// They are only for charts, so those that the store does not take are lost.
@@ -156,6 +163,7 @@ impl Writer {
             }
         }
         if is_due {
+            self.store.drop_empty_audit_chapters().await?;
             self.trimmed_at = Some(Instant::now());
         }
         Ok(())

@@ -1,6 +1,6 @@
-use sqlx::{QueryBuilder, Row, any::AnyRow};
+use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
-use super::{Result, Store, Transaction};
+use super::{Result, Store, Transaction, chapters::CHAPTER};
 use crate::model::Time;
 
 const PAGE: i64 = 64;
@@ -47,6 +47,31 @@ pub struct BlockSearch {
     pub newest_first: bool,
 }
 
+impl BlockSearch {
+    fn sql(&self, by_chapter: bool) -> AssertSqlSafe<String> {
+        let fits = |table: &str| {
+            let terms =
+                (0..self.terms.len()).map(|n| format!(" AND {table}.terms LIKE ${}", n + 6));
+            format!("{table}.last_at >= $3 AND {table}.first_at <= $4{}", String::from_iter(terms))
+        };
+        let (block_fits, way) = (fits("b"), if self.newest_first { "DESC" } else { "ASC" });
+        // CROSS JOIN and `+` have SQLite go through the chapters, and find blocks by their range.
+        let rest = match by_chapter {
+            true => format!(
+                "audit_chapters c CROSS JOIN audit_blocks b
+                 WHERE first_id > $1 - {CHAPTER} AND first_id < $2 AND {}
+                 AND id >= first_id AND id < first_id + {CHAPTER} AND +id > $1 AND +id < $2
+                 AND {block_fits} ORDER BY first_id {way}, id {way}",
+                fits("c")
+            ),
+            false => format!(
+                "audit_blocks b WHERE id > $1 AND id < $2 AND {block_fits} ORDER BY id {way}"
+            ),
+        };
+        AssertSqlSafe(format!("SELECT id, b.last_at, events FROM {rest} LIMIT $5"))
+    }
+}
+
 impl Store {
     pub async fn add_audit_blocks(&self, blocks: &[Block], exported: bool) -> Result<()> {
         let mut transaction = self.begin().await?;
@@ -73,26 +98,22 @@ impl Store {
 
     /// One page of the blocks that fit.
     pub async fn audit_blocks(&self, search: &BlockSearch) -> Result<Vec<StoredBlock>> {
-        let mut sql = QueryBuilder::<sqlx::Any>::new(
-            "SELECT id, last_at, events FROM audit_blocks
-             WHERE id > $1 AND id < $2 AND last_at >= $3 AND first_at <= $4",
-        );
-        for position in 0..search.terms.len() {
-            sql.push(format_args!(" AND terms LIKE ${}", position + 6));
+        let (end, mut blocks) = (self.end_of_chapters().await?, Vec::new());
+        for by_chapter in [!search.newest_first, search.newest_first] {
+            let ids = match by_chapter {
+                true => (search.after, search.before.min(end)),
+                false => (search.after.max(end - 1), search.before),
+            };
+            let room = PAGE - blocks.len() as i64;
+            if room > 0 && ids.0 < ids.1 - 1 {
+                let query = sqlx::query(search.sql(by_chapter)).bind(ids.0).bind(ids.1);
+                let query = query.bind(search.since).bind(search.until).bind(room);
+                let patterns = search.terms.iter().map(|term| format!("%{term} %"));
+                let query = patterns.fold(query, |query, pattern| query.bind(pattern));
+                blocks.extend(query.try_map(stored_block).fetch_all(self.reader()).await?);
+            }
         }
-        sql.push(if search.newest_first {
-            " ORDER BY id DESC LIMIT $5"
-        } else {
-            " ORDER BY id LIMIT $5"
-        });
-        let query = sqlx::query(sql.into_sql())
-            .bind(search.after)
-            .bind(search.before)
-            .bind(search.since)
-            .bind(search.until)
-            .bind(PAGE);
-        let query = search.terms.iter().fold(query, |query, term| query.bind(format!("%{term} %")));
-        Ok(query.try_map(stored_block).fetch_all(self.reader()).await?)
+        Ok(blocks)
     }
 
     pub async fn latest_audit_block(&self) -> Result<i64> {

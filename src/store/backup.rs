@@ -30,6 +30,7 @@ const MERGED: [&str; 5] = ["key_fingerprints", "quotas", "tasks", "usage", TRAIL
 /// It empties these, since a backup cannot know what was revoked after it.
 const ENDED: [&str; 3] = ["grants", "signins", "logins"];
 const TRAIL: &str = "audit_blocks";
+const TRAIL_INDEX: &str = "audit_chapters";
 
 type Fields = BTreeMap<String, Value>;
 /// How many rows each table had.
@@ -91,7 +92,7 @@ impl Store {
     /// Does all of it or nothing, and takes as long as that needs.
     pub async fn restore(&self, backup: Backup<impl BufRead>) -> anyhow::Result<Counts> {
         let mut transaction = self.begin_change().await?;
-        for table in REPLACED.into_iter().chain(ENDED).rev() {
+        for table in REPLACED.into_iter().chain(ENDED).chain([TRAIL_INDEX]).rev() {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}")))
                 .execute(&mut *transaction.0)
                 .await?;

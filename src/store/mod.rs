@@ -3,6 +3,7 @@
 mod audit;
 mod backup;
 mod changes;
+mod chapters;
 mod clients;
 mod connections;
 mod federation;

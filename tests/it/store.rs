@@ -1,6 +1,6 @@
 //! What the store promises and the HTTP tests cannot reach, on whichever database is under test.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::join_all};
 use mcpgate::{
@@ -8,7 +8,7 @@ use mcpgate::{
     config::{Budget, Config, Overrides, Period, Source},
     limits::Quotas,
     model::{Digest, Event, Kind, RequestId, Time, User},
-    store::{Store, Subject, TaskOrigin, UserChange},
+    store::{Block, BlockSearch, Store, Subject, TaskOrigin, UserChange},
 };
 use proptest::{prelude::*, strategy::ValueTree, test_runner::TestRunner};
 use sqlx::Connection;
@@ -192,4 +192,50 @@ async fn without_its_store_the_gateway_says_so_and_signs_nobody_out() {
     let newer = "INSERT INTO _sqlx_migrations SELECT 999, description, installed_on, success, checksum, execution_time FROM _sqlx_migrations LIMIT 1";
     sqlx::query(newer).execute(&mut database).await.unwrap();
     assert!(gate.exits(1, "user list").await.contains("newer mcpgate"));
+}
+
+#[tokio::test]
+async fn chapters_change_no_search_of_the_trail() {
+    let (store, _home) = open().await;
+    let block = |n: i64| Block {
+        class: n % 2,
+        first_at: Time(n),
+        last_at: Time(n + 3),
+        terms: format!("all mod{} run{} ", n % 7, n / 300),
+        events: String::new(),
+    };
+    store.add_audit_blocks(&Vec::from_iter((1..=900).map(block)), true).await.unwrap();
+    let found = async |terms: &[&str], times: Range<i64>, ids: Range<i64>, newest_first| {
+        let (terms, mut ids_found) =
+            (terms.iter().map(|term| (*term).into()).collect(), Vec::new());
+        let (since, until, after, before) =
+            (Time(times.start), Time(times.end), ids.start, ids.end);
+        let mut search = BlockSearch { terms, since, until, after, before, newest_first };
+        while let page @ [.., last] = &store.audit_blocks(&search).await.unwrap()[..] {
+            *(if newest_first { &mut search.before } else { &mut search.after }) = last.id;
+            ids_found.extend(page.iter().map(|block| block.id));
+        }
+        ids_found
+    };
+    let search_all = async |kept: fn(&i64) -> bool| {
+        for (terms, times, ids, expected) in [
+            (&["all"][..], 0..999, 0..i64::MAX, Vec::from_iter(1..=900)),
+            (&["mod0", "run1"], 0..999, 0..999, (301..600).step_by(7).collect()),
+            (&["absent"], 0..999, 0..999, Vec::new()),
+            (&[], 258..512, 0..999, (255..=512).collect()),
+            (&[], 0..999, 255..769, (256..=768).collect()),
+        ] {
+            let mut expected: Vec<_> = expected.into_iter().filter(kept).collect();
+            assert_eq!(found(terms, times.clone(), ids.clone(), false).await, expected);
+            expected.reverse();
+            assert_eq!(found(terms, times, ids, true).await, expected);
+        }
+    };
+    search_all(|_| true).await;
+    assert!(store.close_audit_chapters().await.unwrap());
+    search_all(|_| true).await;
+    store.trim_audit(0, i64::MAX / 2, Time(600)).await.unwrap();
+    store.trim_audit(1, i64::MAX / 2, Time(300)).await.unwrap();
+    store.drop_empty_audit_chapters().await.unwrap();
+    search_all(|id| id + 3 >= if id % 2 == 0 { 600 } else { 300 }).await;
 }
