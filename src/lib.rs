@@ -11,7 +11,7 @@ pub mod server;
 mod console;
 mod gateway;
 mod oauth;
-mod scim;
+pub mod scim;
 mod signin;
 
 // What the faces share
@@ -24,6 +24,7 @@ mod web;
 pub mod access;
 pub mod audit;
 pub mod backend;
+pub mod child;
 pub mod credentials;
 pub mod identity;
 pub mod limits;
@@ -32,7 +33,6 @@ pub mod policy;
 pub mod telemetry;
 
 // Ground
-pub mod child;
 pub mod config;
 pub mod keys;
 pub mod mcp;

@@ -200,9 +200,9 @@ impl Access {
 
     pub(super) async fn add(&self, grant: &Grant) -> Result<(), GrantError> {
         let is_added = self.store.add_grant(grant, MAX_GRANTS_PER_USER).await?;
-        is_added
-            .then_some(())
-            .ok_or(GrantError::Invalid("the user is disabled, or has 1000 grants already"))
+        is_added.then_some(()).ok_or(GrantError::Invalid(
+            "the user is disabled, or has 1000 grants already and must revoke some at /account",
+        ))
     }
 
     /// Whether a grant is within its lifetimes, `max_age` as it is configured now.

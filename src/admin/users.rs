@@ -120,14 +120,17 @@ impl Attributes {
         if let Some(email) = self.email {
             let is_address =
                 is_word(&email) && email.split('@').filter(|part| !part.is_empty()).count() == 2;
-            anyhow::ensure!(is_address || email.is_empty(), "{email:?} is not an email address");
+            anyhow::ensure!(
+                is_address || email.is_empty(),
+                "{email:?} is not an email address of at most 254 bytes"
+            );
             user.email = is_address.then(|| email.to_ascii_lowercase());
         }
         for group in self.group {
             // A slash is kept for the groups of identity providers.
             anyhow::ensure!(
                 is_word(&group) && !group.contains(['/', '*', ',']),
-                "{group:?} is not a group name: it has no slash, star or comma"
+                "{group:?} is not a group name: it has 1 to 254 bytes, and no slash, star or comma"
             );
             user.groups.insert(group);
         }

@@ -84,10 +84,12 @@ impl Route {
         let inquiry = self.backend.inspect(behalf, &era::ablest_client()).await?;
         let (greeting, listed) =
             (inquiry.greeting().clone(), inquiry.list(Method::ListTools).await);
+        let ungreeted = inquiry.ungreeted.clone();
         inquiry.finish().await;
-        let listed = match listed {
-            Err(_) if greeting.capabilities["tools"].is_null() => Vec::new(),
-            listed => listed?,
+        let listed = match (listed, ungreeted) {
+            (Err(_), Some(declined)) => return Err(declined),
+            (Err(_), None) if greeting.capabilities["tools"].is_null() => Vec::new(),
+            (listed, _) => listed?,
         };
         let tools = listed.into_iter().map(|mut item| {
             let definition: Value = item.definition.value(&[]);

@@ -31,6 +31,8 @@ pub struct Inquiry<'a> {
     link: Arc<Link>,
     /// Present if it was opened for this alone.
     own: Option<Held>,
+    /// How the server turned down each greeting, if it did.
+    pub ungreeted: Option<BackendError>,
 }
 
 impl Backend {
@@ -56,7 +58,12 @@ impl Backend {
     /// Uses the client's own link, unless the client goes straight through and so has none.
     async fn inquire(self: &Arc<Self>, behalf: &Behalf<'_>) -> Result<Inquiry<'_>, BackendError> {
         if self.server.program().is_some() || !self.is_direct(behalf) {
-            return Ok(Inquiry { backend: self, link: self.link_for(behalf).await?, own: None });
+            return Ok(Inquiry {
+                backend: self,
+                link: self.link_for(behalf).await?,
+                own: None,
+                ungreeted: None,
+            });
         }
         // Some servers name a tool's template only to a client that could show it.
         self.inspect(behalf, &json!({ "extensions": { apps::EXTENSION: apps::capability() } }))
@@ -71,16 +78,16 @@ impl Backend {
     ) -> Result<Inquiry<'_>, BackendError> {
         let opening =
             self.own_opening(behalf, self.crossings.of_stated(capabilities).for_handshake.clone());
-        let own = match self.server.program() {
-            Some(_) => opening.open().await?,
+        let (own, ungreeted) = match self.server.program() {
+            Some(_) => (opening.open().await?, None),
             None => match self.in_time(opening.open()).await {
                 Err(declined @ BackendError::Declined(_)) => {
-                    opening.assume().await.ok_or(declined)?
+                    (opening.assume().await.ok_or_else(|| declined.clone())?, Some(declined))
                 }
-                opened => opened?,
+                opened => (opened?, None),
             },
         };
-        Ok(Inquiry { backend: self, link: own.clone(), own: Some(own) })
+        Ok(Inquiry { backend: self, link: own.clone(), own: Some(own), ungreeted })
     }
 
     /// After a request has been turned away: whether the server speaks something else.

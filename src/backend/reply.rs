@@ -103,6 +103,12 @@ impl Events {
             Self::Made(events) => events.next().await.transpose(),
         }
     }
+
+    /// The next event, if it came whole with the last one. A fault is left for [`Self::next`].
+    pub fn already_read(&mut self) -> Option<Event> {
+        let Self::Read(reader) = self else { return None };
+        reader.peeked.pop_front().or_else(|| reader.splitter.next_event().ok()?)
+    }
 }
 
 pub struct EventReader {

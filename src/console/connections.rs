@@ -100,7 +100,7 @@ pub async fn submit(visit: Visit, guards: Data<Guards>, body: SmallBody) -> Http
         let secret = form.field("secret").trim();
         if !(1..=MAX_SECRET).contains(&secret.len()) || secret.contains(text::is_deceptive) {
             return Err(Problem::bad_request(format!(
-                "a key has 1 to {MAX_SECRET} characters, on one line"
+                "a key has 1 to {MAX_SECRET} bytes, on one line"
             )));
         }
         visit.app.vault.save_secret(&user, &route.server, secret).await?;

@@ -119,12 +119,23 @@ impl Relay {
         chunks
     }
 
-    /// The next bytes for the client; `None` at the end.
+    /// The next bytes for the client; `None` at the end. Events that came together leave together.
     async fn step(&mut self) -> Option<Bytes> {
         if self.is_over {
             return None;
         }
-        self.next().await.unwrap_or_else(|refusal| self.last_words(*refusal))
+        let first = self.next().await.unwrap_or_else(|refusal| self.last_words(*refusal))?;
+        let mut burst = Vec::new();
+        while !self.is_over
+            && let Some(event) = self.events.already_read()
+        {
+            let passed = self.pass(event).await.unwrap_or_else(|refusal| self.last_words(*refusal));
+            if burst.is_empty() {
+                burst.extend_from_slice(&first);
+            }
+            burst.extend_from_slice(&passed.unwrap_or_default());
+        }
+        Some(if burst.is_empty() { first } else { burst.into() })
     }
 
     /// Only whole events leave here, so a heartbeat never lands inside one.
@@ -152,19 +163,24 @@ impl Relay {
                 self.exchange.outcome.get_or_insert(Outcome::Ok);
                 return Ok(None);
             };
-            let gateway = self.exchange.gateway.clone();
-            let filtered =
-                filter::message(&gateway, &self.caller, &event.data(), &mut self.exchange).await?;
-            match filtered {
-                Filtered::Unchanged => return Ok(Some(event.0)),
-                Filtered::Edited(data) => return Ok(Some(event.with_data(&data).0)),
-                Filtered::Withheld => {}
-                Filtered::Unreadable => {
-                    return Err(Refusal::Backend(BackendError::Unreadable(
-                        "an event is not a JSON-RPC message",
-                    ))
-                    .into());
-                }
+            if let Some(bytes) = self.pass(event).await? {
+                return Ok(Some(bytes));
+            }
+        }
+    }
+
+    /// What the client gets of an event, if anything.
+    async fn pass(&mut self, event: Event) -> Result<Option<Bytes>, Box<Refusal>> {
+        let gateway = self.exchange.gateway.clone();
+        let filtered =
+            filter::message(&gateway, &self.caller, &event.data(), &mut self.exchange).await?;
+        match filtered {
+            Filtered::Unchanged => Ok(Some(event.0)),
+            Filtered::Edited(data) => Ok(Some(event.with_data(&data).0)),
+            Filtered::Withheld => Ok(None),
+            Filtered::Unreadable => {
+                let unreadable = BackendError::Unreadable("an event is not a JSON-RPC message");
+                Err(Refusal::Backend(unreadable).into())
             }
         }
     }

@@ -22,6 +22,7 @@ pub struct Splitter {
     /// A chunk ended a line with CR, so an LF that follows belongs to that line.
     after_cr: bool,
     max_event: usize,
+    has_overflowed: bool,
 }
 
 impl Splitter {
@@ -32,6 +33,7 @@ impl Splitter {
             in_line: false,
             after_cr: false,
             max_event,
+            has_overflowed: false,
         }
     }
 
@@ -40,11 +42,12 @@ impl Splitter {
         self.fresh = chunk;
     }
 
-    /// The next whole event, with the blank line that ends it.
+    /// The next whole event, with the blank line that ends it. None follows one that is too large.
     pub fn next_event(&mut self) -> Result<Option<Event>, EventTooLarge> {
         let end = self.find_blank_line();
         let piece = self.fresh.split_to(end.unwrap_or(self.fresh.len()));
-        if self.partial.len() + piece.len() > self.max_event {
+        self.has_overflowed |= self.partial.len() + piece.len() > self.max_event;
+        if self.has_overflowed {
             return Err(EventTooLarge);
         }
         if end.is_some() && self.partial.is_empty() {

@@ -17,7 +17,7 @@ use crate::{
         BASE_SCOPE, Client, ClientKind, Digest, Event, Id, Kind, Outcome, Principal, Scopes, User,
         redirect::{self, Destination},
     },
-    pages::{self, Browser, Errand, Problem, SignedIn},
+    pages::{self, Browser, Errand, Form, Problem, SignedIn},
     web::{SmallBody, Visit},
 };
 
@@ -118,18 +118,16 @@ pub async fn show(
 }
 
 pub async fn answer(visit: Visit, body: SmallBody) -> HttpResponse {
-    let mut event = visit.event(Kind::Consent, "consent");
-    let result = decide(&visit, body, &mut event).await;
-    pages::conclude(&visit, event, result).await
+    pages::submitted(&visit, body, visit.event(Kind::Consent, "consent"), decide).await
 }
 
 async fn decide(
     visit: &Visit,
-    body: SmallBody,
+    browser: Browser<'_>,
+    form: Form,
     event: &mut Event<'_>,
 ) -> Result<HttpResponse, Box<Problem>> {
-    let (app, browser) = (&visit.app, Browser::of(visit));
-    let form = browser.form(body)?;
+    let app = &visit.app;
     let SignedIn { user, digest } = browser.signed_in().await?.ok_or_else(Problem::expired)?;
     event.set_user(&user);
     let request = app.keys.open_value(

@@ -11,7 +11,7 @@ use actix_web::{
 use askama::Template;
 
 pub use browser::{Browser, Errand, Form, SignedIn};
-pub use problem::{Problem, conclude};
+pub use problem::{Problem, conclude, submitted};
 
 /// No `form-action`: Chrome applies it to every redirect after the post, up to the client's own.
 const POLICY: &str = "default-src 'none'; style-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'";

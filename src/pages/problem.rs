@@ -6,10 +6,11 @@ use actix_web::{
 };
 use askama::Template;
 
+use super::{Browser, Form};
 use crate::{
     model::{Event, Kind, Outcome, RequestId},
     store::StoreError,
-    web::{Repeated, Visit},
+    web::{Repeated, SmallBody, Visit},
 };
 
 #[derive(Debug)]
@@ -135,4 +136,24 @@ pub async fn conclude(
         visit.record(event).await;
     }
     response
+}
+
+/// Has `act` deal with a form that one of our own pages posted, and records how that ended.
+pub async fn submitted(
+    visit: &Visit,
+    body: SmallBody,
+    mut event: Event<'static>,
+    act: impl AsyncFnOnce(
+        &Visit,
+        Browser<'_>,
+        Form,
+        &mut Event<'static>,
+    ) -> Result<HttpResponse, Box<Problem>>,
+) -> HttpResponse {
+    let browser = Browser::of(visit);
+    let result = match browser.form(body) {
+        Ok(form) => act(visit, browser, form, &mut event).await,
+        Err(problem) => Err(problem),
+    };
+    conclude(visit, event, result).await
 }

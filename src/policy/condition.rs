@@ -72,7 +72,7 @@ struct Reads {
 impl Condition {
     pub fn compile(source: &str) -> Result<Self, String> {
         if source.len() > MAX_LENGTH {
-            return Err(format!("`require` has at most {MAX_LENGTH} characters"));
+            return Err(format!("`require` has at most {MAX_LENGTH} bytes"));
         }
         let program = ENVIRONMENT
             .compile(source)

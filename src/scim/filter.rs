@@ -92,11 +92,14 @@ impl<'a> Parser<'a> {
         kind: &'static str,
         read: impl FnOnce(&mut Self) -> Option<T>,
     ) -> Result<T, ScimError> {
+        if source.len() > MAX_LENGTH {
+            return Err(ScimError::Invalid(
+                kind,
+                format!("a filter or path has at most {MAX_LENGTH} bytes"),
+            ));
+        }
         let mut parser = Self(source);
-        let parsed = (source.len() <= MAX_LENGTH)
-            .then(|| read(&mut parser))
-            .flatten()
-            .filter(|_| parser.0.trim().is_empty());
+        let parsed = read(&mut parser).filter(|_| parser.0.trim().is_empty());
         parsed.ok_or_else(|| {
             ScimError::Invalid(
                 kind,

@@ -15,7 +15,8 @@ use actix_web::{
 };
 use serde_json::Value;
 
-use error::ScimError;
+pub use error::ScimError;
+pub use filter::Filter;
 
 use crate::{
     model::{Event, Kind, Outcome},

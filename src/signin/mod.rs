@@ -10,7 +10,7 @@ use actix_web::{HttpResponse, web};
 
 use crate::{
     model::{Event, Kind},
-    pages::{self, Browser, Errand, Problem},
+    pages::{self, Browser, Errand, Form, Problem},
     web::{SmallBody, Visit},
 };
 
@@ -30,18 +30,15 @@ pub fn routes(routes: &mut web::ServiceConfig) {
 }
 
 async fn sign_out(visit: Visit, body: SmallBody) -> HttpResponse {
-    let mut event = visit.event(Kind::Signin, "sign out");
-    let result = end_signin(&visit, body, &mut event).await;
-    pages::conclude(&visit, event, result).await
+    pages::submitted(&visit, body, visit.event(Kind::Signin, "sign out"), end_signin).await
 }
 
 async fn end_signin(
     visit: &Visit,
-    body: SmallBody,
+    browser: Browser<'_>,
+    form: Form,
     event: &mut Event<'_>,
 ) -> Result<HttpResponse, Box<Problem>> {
-    let browser = Browser::of(visit);
-    let form = browser.form(body)?;
     browser.signed_in().await?.iter().for_each(|signed_in| event.set_user(&signed_in.user));
     // Signing out works however long the page was open.
     let errand = Errand::open(visit, form.field("errand")).unwrap_or_else(|_| Errand::to("/"));

@@ -6,7 +6,7 @@ use askama::Template;
 use crate::{
     identity::{MIN_PASSWORD_LENGTH, SignInError},
     model::{Event, Kind, Outcome, User},
-    pages::{self, Browser, Errand, Problem},
+    pages::{self, Browser, Errand, Form, Problem},
     store::UserChange,
     web::{SmallBody, Visit},
 };
@@ -34,18 +34,16 @@ pub async fn show(visit: Visit) -> HttpResponse {
 }
 
 pub async fn submit(visit: Visit, body: SmallBody) -> HttpResponse {
-    let mut event = visit.event(Kind::Signin, "new password");
-    let result = change(&visit, body, &mut event).await;
-    pages::conclude(&visit, event, result).await
+    pages::submitted(&visit, body, visit.event(Kind::Signin, "new password"), change).await
 }
 
 async fn change(
     visit: &Visit,
-    body: SmallBody,
+    browser: Browser<'_>,
+    form: Form,
     event: &mut Event<'_>,
 ) -> Result<HttpResponse, Box<Problem>> {
-    let (app, browser) = (&visit.app, Browser::of(visit));
-    let form = browser.form(body)?;
+    let app = &visit.app;
     let page = page(visit, &browser, form.field("token")).await?;
     let (user, is_by_link) = (page.user.clone(), !page.token.is_empty());
     event.set_user(&user);

@@ -12,7 +12,7 @@ use crate::{
     config::Provider,
     identity::SignInError,
     model::{Event, Kind, Outcome, text},
-    pages::{self, Browser, Errand, Problem},
+    pages::{self, Browser, Errand, Form, Problem},
     web::{SmallBody, Visit},
 };
 
@@ -45,18 +45,15 @@ pub async fn show(visit: Visit) -> HttpResponse {
 }
 
 pub async fn submit(visit: Visit, body: SmallBody) -> HttpResponse {
-    let mut event = visit.event(Kind::Signin, "password");
-    let result = check(&visit, body, &mut event).await;
-    pages::conclude(&visit, event, result).await
+    pages::submitted(&visit, body, visit.event(Kind::Signin, "password"), check).await
 }
 
 async fn check(
     visit: &Visit,
-    body: SmallBody,
+    browser: Browser<'_>,
+    form: Form,
     event: &mut Event<'_>,
 ) -> Result<HttpResponse, Box<Problem>> {
-    let browser = Browser::of(visit);
-    let form = browser.form(body)?;
     if !visit.app.config.local.enabled {
         return Err(Problem::new(
             StatusCode::FORBIDDEN,

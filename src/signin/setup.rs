@@ -30,18 +30,15 @@ pub async fn show(visit: Visit) -> HttpResponse {
 }
 
 pub async fn submit(visit: Visit, body: SmallBody) -> HttpResponse {
-    let mut event = visit.event(Kind::Admin, "setup");
-    let result = create(&visit, body, &mut event).await;
-    pages::conclude(&visit, event, result).await
+    pages::submitted(&visit, body, visit.event(Kind::Admin, "setup"), create).await
 }
 
 async fn create(
     visit: &Visit,
-    body: SmallBody,
+    browser: Browser<'_>,
+    form: Form,
     event: &mut Event<'_>,
 ) -> Result<HttpResponse, Box<Problem>> {
-    let browser = Browser::of(visit);
-    let form = browser.form(body)?;
     let page = page(visit, &browser, form.field("token")).await?;
     let (admin, hash) = match administrator(visit, &form).await {
         Ok(chosen) => chosen,
