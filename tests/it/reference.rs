@@ -1,8 +1,8 @@
 //! The files that are generated from the config's types. `UPDATE=1 cargo test reference` rewrites them.
 
-use std::{fmt::Write, fs};
+use std::{fmt::Write, fs, path::Path};
 
-use mcpgate::config::Config;
+use mcpgate::config::{Config, Overrides, Source};
 use serde_json::Value;
 
 const INTRODUCTION: &str = "# Configuration reference
@@ -115,6 +115,25 @@ fn describe<'a>(
                 page,
                 done,
             );
+        }
+    }
+}
+
+/// They are fragments, so they need not be whole configs.
+#[test]
+fn the_manuals_examples_are_toml_with_known_keys() {
+    let has_known_keys = |text: &str| {
+        let config = Config::parse(Source::generated("example"), text, Overrides::default());
+        text.parse::<toml::Table>().is_ok()
+            && !config.is_err_and(|error| error.to_string().contains("unknown key"))
+    };
+    assert!(!has_known_keys("[[rules]]\ntool = ['a']"));
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for page in pages.filter(|path| path.is_file()).chain([root.join("README.md")]) {
+        let text = String::from_utf8_lossy(&fs::read(&page).unwrap()).into_owned();
+        for example in text.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+            assert!(has_known_keys(example), "{}:\n{example}", page.display());
         }
     }
 }

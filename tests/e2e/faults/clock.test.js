@@ -1,29 +1,21 @@
 // The wall clock jumps, for the gateway's process alone. The monotonic clock goes on, as it does in life.
 
 import assert from "node:assert/strict";
-import { rename, writeFile } from "node:fs/promises";
-import { join } from "node:path";
 import { describe, test } from "node:test";
-import { run } from "../support/process.js";
-import { scratchDirectory } from "../support/scratch.js";
 import { startBackend } from "./backend.js";
+import { fakeClock } from "./faketime.js";
 import { expectOAuthError, expectStatus, issued, launch, STORES } from "./gateway.js";
 
 const [MINUTE, HOUR, DAY] = [60, 3600, 86_400];
 const LIMITS = 'limits = [{ tools = ["metered"], quota = "3/day" }, { tools = ["paced"], rate = "3/hour" }]';
 
 async function startWithClock(t, keys) {
-  const [library] = (await run(t, "dpkg", ["-L", "libfaketime"])).match(/^.*libfaketimeMT\.so\.1$/m);
-  const file = join(scratchDirectory(), "clock");
+  const { env, set } = await fakeClock(t);
   // The test begins at noon, so that no quota's day ends by itself.
   const toNoon = DAY / 2 - (Math.floor(Date.now() / 1000) % DAY);
   /** Sets the clock to so many seconds from where it began. */
-  async function setClock(seconds) {
-    await writeFile(`${file}.new`, `${toNoon + seconds < 0 ? "" : "+"}${toNoon + seconds}\n`);
-    await rename(`${file}.new`, file);
-  }
+  const setClock = (seconds) => set(`${toNoon + seconds < 0 ? "" : "+"}${toNoon + seconds}`);
   await setClock(0);
-  const env = { LD_PRELOAD: library, FAKETIME_TIMESTAMP_FILE: file, FAKETIME_NO_CACHE: "1", FAKETIME_DONT_FAKE_MONOTONIC: "1" };
   const gateway = await launch(t, [keys, (await startBackend(t)).as(), LIMITS].join("\n"), { env });
   return { gateway, browser: await gateway.signedIn(), setClock };
 }

@@ -44,7 +44,7 @@ export async function launch(t, config, { cwd = scratchDirectory(), env, wrapper
 }
 
 export function expectStatus(answer, status) {
-  assert.equal(answer.status, status, `${answer.status} instead of ${status}: ${answer.headers.location ?? answer.text.replace(/.*<main>/s, "").slice(0, 500)}`);
+  assert.equal(answer.status, status, `${answer.status} instead of ${status}: ${answer.headers.location ?? answer.text.replace(/^.*<main>/s, "").slice(0, 500)}`);
   return answer;
 }
 
