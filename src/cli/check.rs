@@ -15,7 +15,7 @@ use crate::{
     app::{Prepared, Route},
     backend::BackendError,
     config::{Clause, Config, Expectation, Test},
-    mcp::{Method, answer::Hints},
+    mcp::{Method, answer::Hints, era},
     model::{Names, Principal, Target, TargetKind, User, member, text},
     policy::Question,
     server,
@@ -185,8 +185,11 @@ async fn offer(reach: &Reach, route: &Route) -> anyhow::Result<Vec<(TargetKind, 
         (Resource, Method::ListTemplates),
     ];
     let (behalf, mut offered, mut missing) = (reach.behalf(route).await?, Vec::new(), 0);
+    // Some tools are shown only to clients with a capability.
+    let inquiry = route.backend.inspect(&behalf, &era::ablest_client()).await;
+    let inquiry = inquiry.map_err(|error| anyhow::anyhow!(error.diagnosis()))?;
     for (kind, method) in lists {
-        match route.backend.list(&behalf, method).await {
+        match inquiry.list(method).await {
             Ok(items) => offered.extend(items.into_iter().map(|item| (kind, item.name))),
             Err(BackendError::Unreadable(_) | BackendError::Declined(_))
                 if missing + 1 < lists.len() =>
@@ -196,6 +199,7 @@ async fn offer(reach: &Reach, route: &Route) -> anyhow::Result<Vec<(TargetKind, 
             Err(error) => anyhow::bail!(error.diagnosis()),
         }
     }
+    inquiry.finish().await;
     Ok(offered)
 }
 

@@ -13,7 +13,7 @@ use crate::{
         explain::{Inquiry, Line},
     },
     app::Route,
-    model::{Target, TargetKind, User, text},
+    model::{User, text},
 };
 
 /// Returns whether the call would go through.
@@ -22,12 +22,10 @@ pub async fn run(inquiry: Inquiry, files: &Files) -> anyhow::Result<bool> {
     let admin = Admin::open(files).await?;
     let reach = Reach::open(&admin.config, None).await?;
     let hints_of = async |route: &Arc<Route>, name: &str, user: Option<&User>| {
-        let pool = route.connector.pool();
-        let behalf = route.behalf(&pool, reach.vault.as_ref(), user).await?;
-        let asking = route.backend.entry(&behalf, Target { kind: TargetKind::Tool, name });
-        let listed = while_showing("Asking the server", asking)
-            .await
-            .map_err(|error| anyhow::anyhow!(error.diagnosis()))?;
+        let checkup =
+            while_showing("Asking the server", route.check_up(reach.vault.as_ref(), user));
+        let offer = checkup.await.outcome.map_err(anyhow::Error::msg)?;
+        let listed = offer.tools.iter().find(|tool| tool.name == name);
         if listed.is_none() {
             say!("The server does not list the tool.")?;
         }

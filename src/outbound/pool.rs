@@ -63,7 +63,9 @@ impl Pool {
         request: Request<Bytes>,
     ) -> Result<Response<Answer>, SendError> {
         let mut request = request.map(Full::new);
-        *request.uri_mut() = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        // An empty path reads as "/", but would be sent as nothing.
+        let target = url.path_and_query().filter(|target| target.as_str() != "/");
+        *request.uri_mut() = target.cloned().map(Uri::from).unwrap_or_default();
         if let header::Entry::Vacant(host) = request.headers_mut().entry(header::HOST) {
             host.insert(host_of(url).ok_or_else(|| SendError::Unsent("no host".into()))?);
         }

@@ -1,11 +1,14 @@
 use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
-use super::{Result, Store, Transaction, chapters::CHAPTER};
+use super::{
+    Result, Store, Transaction,
+    chapters::{ANY_TERM, CHAPTER},
+};
 use crate::model::Time;
 
 const PAGE: i64 = 64;
 /// PostgreSQL's advisory locks, which last until the transaction ends. The first makes replicas
-/// commit blocks in the order of their ids, so that a follower misses none.
+/// commit blocks in the order of their ids, so that no follower or chapter misses one.
 const TURN_TO_ADD: &str = "SELECT 1 FROM pg_advisory_xact_lock(1835233127, 1)";
 const TURN_TO_EXPORT: &str = "SELECT 1 WHERE pg_try_advisory_xact_lock(1835233127, 2)";
 
@@ -52,7 +55,9 @@ impl BlockSearch {
         let fits = |table: &str| {
             let terms =
                 (0..self.terms.len()).map(|n| format!(" AND {table}.terms LIKE ${}", n + 6));
-            format!("{table}.last_at >= $3 AND {table}.first_at <= $4{}", String::from_iter(terms))
+            let has_terms =
+                format!("{table}.terms = '{ANY_TERM}' OR TRUE{}", String::from_iter(terms));
+            format!("{table}.last_at >= $3 AND {table}.first_at <= $4 AND ({has_terms})")
         };
         let (block_fits, way) = (fits("b"), if self.newest_first { "DESC" } else { "ASC" });
         // CROSS JOIN and `+` have SQLite go through the chapters, and find blocks by their range.
@@ -75,9 +80,7 @@ impl BlockSearch {
 impl Store {
     pub async fn add_audit_blocks(&self, blocks: &[Block], exported: bool) -> Result<()> {
         let mut transaction = self.begin().await?;
-        if !self.is_sqlite {
-            sqlx::query(TURN_TO_ADD).execute(transaction.timed()).await?;
-        }
+        self.take_turn_to_add(&mut transaction).await?;
         for block in blocks {
             sqlx::query(
                 "INSERT INTO audit_blocks (class, first_at, last_at, size, exported, terms, events)
@@ -94,6 +97,13 @@ impl Store {
             .await?;
         }
         Ok(transaction.commit().await?)
+    }
+
+    pub(super) async fn take_turn_to_add(&self, transaction: &mut Transaction) -> Result<()> {
+        if !self.is_sqlite {
+            sqlx::query(TURN_TO_ADD).execute(transaction.timed()).await?;
+        }
+        Ok(())
     }
 
     /// One page of the blocks that fit.

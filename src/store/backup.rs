@@ -92,6 +92,7 @@ impl Store {
     /// Does all of it or nothing, and takes as long as that needs.
     pub async fn restore(&self, backup: Backup<impl BufRead>) -> anyhow::Result<Counts> {
         let mut transaction = self.begin_change().await?;
+        self.take_turn_to_add(&mut transaction).await?;
         for table in REPLACED.into_iter().chain(ENDED).chain([TRAIL_INDEX]).rev() {
             sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}")))
                 .execute(&mut *transaction.0)

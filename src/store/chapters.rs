@@ -7,6 +7,9 @@ use crate::model::Time;
 
 /// The number of ids in a chapter. It is a stored format.
 pub(super) const CHAPTER: i64 = 256;
+/// Stands for more than `MAX_TERMS`. Callers choose them, and a chapter outlasts most of its blocks.
+pub(super) const ANY_TERM: &str = "*";
+const MAX_TERMS: usize = 1024;
 /// A long trail without chapters gets them over several turns, so that new events do not wait.
 const MAX_AT_ONCE: usize = 128;
 
@@ -44,7 +47,9 @@ impl Store {
         .bind(first_id + CHAPTER)
         .fetch_one(self.reader())
         .await?;
-        let terms: String = BTreeSet::from_iter(terms.split_inclusive(' ')).into_iter().collect();
+        let terms = BTreeSet::from_iter(terms.split_inclusive(' '));
+        let terms =
+            if terms.len() > MAX_TERMS { ANY_TERM.into() } else { String::from_iter(terms) };
         let query = sqlx::query(
             "INSERT INTO audit_chapters VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         );

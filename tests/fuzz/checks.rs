@@ -115,8 +115,10 @@ pub fn mirrors(data: &[u8]) -> bool {
 pub fn sealed(data: &[u8]) -> bool {
     static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys::new(&"k".repeat(32).into(), &[]));
     let open = |sealed: &[u8]| KEYS.open(Purpose::Code, b"owner", sealed);
-    assert_eq!(open(data), None);
-    let sealed = KEYS.seal_repeatably(Purpose::Code, b"owner", data).into_bytes();
+    let seal = |plain: &[u8]| KEYS.seal_repeatably(Purpose::Code, b"owner", plain).into_bytes();
+    // The fuzzer sees comparisons, and so can learn a value that was sealed here.
+    assert!(open(data).is_none_or(|plain| seal(&plain) == data));
+    let sealed = seal(data);
     assert_eq!(open(&sealed).as_deref(), Some(data));
     // A value has one spelling, or a code could be used twice.
     let &[at, byte, ..] = data else { return false };

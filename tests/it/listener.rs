@@ -123,3 +123,16 @@ async fn forwarded_addresses_count_only_from_trusted_proxies() {
     gate.restart_with("trusted_proxies = ['127.0.0.1', '10.0.0.0/8']", "").await;
     assert_eq!(address(&gate).await, "192.0.2.2");
 }
+
+#[tokio::test]
+async fn a_refusal_leaves_the_connection_open_unless_its_body_is_large() {
+    let gate = Gate::start("").await;
+    for (size, closes) in [(100, false), (100_000, true)] {
+        let refused = gate.mcp("forged").json(&"x".repeat(size)).send().await.unwrap();
+        assert_eq!(refused.status(), 401);
+        assert_eq!(
+            refused.headers().get("connection").is_some_and(|value| value == "close"),
+            closes
+        );
+    }
+}

@@ -201,7 +201,9 @@ async fn chapters_change_no_search_of_the_trail() {
         class: n % 2,
         first_at: Time(n),
         last_at: Time(n + 3),
-        terms: format!("all mod{} run{} ", n % 7, n / 300),
+        // One has too many for its chapter to list.
+        terms: format!("all mod{} run{} ", n % 7, n / 300)
+            + &String::from_iter((0..2000).filter(|_| n == 400).map(|t| format!("t{t} "))),
         events: String::new(),
     };
     store.add_audit_blocks(&Vec::from_iter((1..=900).map(block)), true).await.unwrap();
@@ -221,6 +223,7 @@ async fn chapters_change_no_search_of_the_trail() {
         for (terms, times, ids, expected) in [
             (&["all"][..], 0..999, 0..i64::MAX, Vec::from_iter(1..=900)),
             (&["mod0", "run1"], 0..999, 0..999, (301..600).step_by(7).collect()),
+            (&["t1999"], 0..999, 0..999, vec![400]),
             (&["absent"], 0..999, 0..999, Vec::new()),
             (&[], 258..512, 0..999, (255..=512).collect()),
             (&[], 0..999, 255..769, (256..=768).collect()),

@@ -113,3 +113,21 @@ async fn a_client_that_stops_reading_is_still_cut_off() {
     soon(server.closed()).await;
     gate.call(&bob, "plain").await.result();
 }
+
+#[tokio::test]
+async fn a_burst_of_events_is_filtered_one_by_one_and_ends_at_the_first_fault() {
+    let rule = "max_response = '1KiB'\n[[rules]]\nresources = ['file:///secret']\nallow = []";
+    let gate = Gate::start(rule).await;
+    let token = gate.tokens("alice").await.access;
+    let updated = |name: &str| {
+        let notice = json!({ "method": "notifications/resources/updated", "params": { "uri": format!("file:///{name}") } });
+        format!("data: {notice}\n\n")
+    };
+    for fault in [updated(&"x".repeat(2000)), "data: [1]\n\n".into()] {
+        let burst = [updated("a"), updated("secret"), updated("b"), fault, updated("c")];
+        gate.server.always(Answer::text("text/event-stream", burst.concat()));
+        let got =
+            gate.call(&token, "plain").await.says(&(updated("a") + &updated("b"))).says("-31502");
+        assert!(!got.text.contains("file:///c"));
+    }
+}

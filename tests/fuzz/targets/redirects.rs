@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = checks::redirects(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    checks::redirects(data);
+});

@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = checks::sse(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    checks::sse(data);
+});
