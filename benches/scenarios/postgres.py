@@ -15,7 +15,7 @@ from . import refusal
 
 # What timers run, and no call waits for. Anything else counts against the calls.
 BACKGROUND = {
-    "The trail's batches, and trimming it": r"\b(audit_blocks|pg_advisory_xact_lock)\b",
+    "The trail's batches, and trimming it": r"\b(audit_\w+|pg_advisory_xact_lock)\b",
     "The sums for the console's charts": r"^(INSERT INTO|UPDATE) usage\b",
     "Notes of which grants were used": r"^UPDATE grants SET used_at\b",
     "The poll for changes": r"^SELECT latest FROM change_counter$",
