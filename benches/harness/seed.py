@@ -118,7 +118,8 @@ def of(bench: Bench, size: Size) -> Seed:
 
 def _wait_for_index(directory: Path) -> None:
     """A running gateway indexes its trail as it grows, and has to catch up with a seeded one."""
-    behind = "SELECT MAX(id) - (SELECT COALESCE(MAX(first_id), 0) FROM audit_chapters) FROM audit_blocks"
+    indexed = "SELECT COALESCE(MAX(first_id), 0) FROM audit_chapters"
+    behind = f"SELECT MAX(id) - ({indexed}) FROM audit_blocks"
     deadline = time.monotonic() + 300
     with database(directory) as db:
         while (db.execute(behind).fetchone()[0] or 0) >= 2 * 256:

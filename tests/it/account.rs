@@ -197,10 +197,10 @@ async fn a_new_key_keeps_what_the_old_one_sealed_and_recovery_codes_outlast_both
     );
 
     let database = gate.read("database");
-    let (url, old) = match database.split_once("\nsecret_keys = [") {
-        Some((url, keys)) => (url, keys.trim_end_matches(']')),
-        None => ("", "{ file = 'mcpgate-data/key' }"),
-    };
+    let (keys, others): (Vec<_>, Vec<_>) =
+        database.lines().partition(|line| line.starts_with("secret_keys"));
+    let old = keys.first().and_then(|line| line.split(['[', ']']).nth(1));
+    let (url, old) = (others.join("\n"), old.unwrap_or("{ file = 'mcpgate-data/key' }"));
     for (older, status) in [(old, 200), ("", 401)] {
         gate.write("database", format!("{url}\nsecret_keys = ['{}', {older}]", "n".repeat(32)));
         gate.restart_with("", "").await;
