@@ -30,12 +30,12 @@ async function startTarget(t, createStore) {
     return rows.map((row) => Object.values(row)[0]);
   }
   const count = async (table) => Number(await column(`SELECT count(*) FROM ${table}`));
-  /** The rows of every table but the trail's. */
+  /** The rows of every table but the trail's, with its index and its sums by minute, hour and day. */
   async function counts() {
     const tables = await column(
       database ? "SELECT tablename FROM pg_tables WHERE schemaname = 'public'" : "SELECT name FROM sqlite_schema WHERE type = 'table'",
     );
-    const selects = tables.filter((table) => table !== "audit_blocks").map((table) => `SELECT '${table} ' || count(*) FROM ${table}`);
+    const selects = tables.filter((table) => !/^(audit_|usage)/.test(table)).map((table) => `SELECT '${table} ' || count(*) FROM ${table}`);
     return (await column(selects.join(" UNION ALL "))).sort();
   }
   return { gateway, backend, column, count, counts, tokens: await (await gateway.signedIn()).tokens() };
