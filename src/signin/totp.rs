@@ -73,29 +73,31 @@ pub async fn after_password(
 }
 
 pub async fn submit(visit: Visit, body: SmallBody) -> HttpResponse {
-    let mut event = visit.event(Kind::Signin, "totp");
-    let result = async {
-        let browser = Browser::of(&visit);
-        let form = browser.form(body)?;
-        if visit.request.match_info().query("step") == "code" {
-            return check(&visit, &browser, &form, &mut event).await;
-        }
-        // From the account page: set an app up, or remove the one that there is.
-        let signed_in =
-            browser.signed_in().await?.filter(|signed_in| signed_in.user.provider().is_none());
-        let user = signed_in.ok_or_else(Problem::expired)?.user;
-        event.set_user(&user);
-        event.method = Some("totp change begun".into());
-        let aim = if user.has_totp { Aim::Remove } else { Aim::Enrol(random_bytes(), false) };
-        Ok(ask(
-            &visit,
-            &browser,
-            &user,
-            &Pending { user: user.id, aim, errand: Errand::to("/account"), since: visit.now },
-        ))
+    pages::submitted(&visit, body, visit.event(Kind::Signin, "totp"), take_step).await
+}
+
+async fn take_step(
+    visit: &Visit,
+    browser: Browser<'_>,
+    form: Form,
+    event: &mut Event<'_>,
+) -> Result<HttpResponse, Box<Problem>> {
+    if visit.request.match_info().query("step") == "code" {
+        return check(visit, &browser, &form, event).await;
     }
-    .await;
-    pages::conclude(&visit, event, result).await
+    // From the account page: set an app up, or remove the one that there is.
+    let signed_in =
+        browser.signed_in().await?.filter(|signed_in| signed_in.user.provider().is_none());
+    let user = signed_in.ok_or_else(Problem::expired)?.user;
+    event.set_user(&user);
+    event.method = Some("totp change begun".into());
+    let aim = if user.has_totp { Aim::Remove } else { Aim::Enrol(random_bytes(), false) };
+    Ok(ask(
+        visit,
+        &browser,
+        &user,
+        &Pending { user: user.id, aim, errand: Errand::to("/account"), since: visit.now },
+    ))
 }
 
 fn ask(visit: &Visit, browser: &Browser<'_>, user: &User, pending: &Pending) -> HttpResponse {

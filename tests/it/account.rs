@@ -38,7 +38,7 @@ async fn a_personal_token_is_shown_once_for_one_server_and_can_be_revoked() {
         .map(|key| grant[key].as_str().unwrap().parse::<mcpgate::model::Time>().unwrap());
     assert_eq!(end.since(start).as_secs(), 30 * 86_400);
 
-    let account = browser.open("/account").await.says("laptop");
+    let account = browser.open("/account").await.says(r#"aria-label="Revoke &#60;laptop&#62;""#);
     assert!(!account.text.contains(&token) && !account.text.contains("<laptop>"));
     gate.add_user("bob", "").await;
     let bob = Browser::signed_in(&gate, "bob").await;
